@@ -1,0 +1,58 @@
+cmake_minimum_required(VERSION 3.18)
+project(Kiln VERSION 0.1.0 LANGUAGES C)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+
+option(KILN_TESTS "Build the C tests" ON)
+
+find_package(Threads REQUIRED)
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+                    -Wno-missing-field-initializers -Werror=implicit-function-declaration)
+add_compile_definitions(_GNU_SOURCE)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
+add_library(kiln_objects OBJECT ${sources})
+target_include_directories(kiln_objects PUBLIC include src)
+target_link_libraries(kiln_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
+
+# Folders with needs of their own: instruction-set flags, embedded kernel sources, test helpers.
+file(GLOB folder_rules CONFIGURE_DEPENDS src/*/build.cmake)
+foreach(rules IN LISTS folder_rules)
+  include(${rules})
+endforeach()
+
+add_library(kiln SHARED)
+target_link_libraries(kiln PRIVATE kiln_objects)
+add_library(kiln_internal STATIC)
+target_link_libraries(kiln_internal PUBLIC kiln_objects)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
+if(cli_sources)
+  add_executable(kiln_cli ${cli_sources})
+  set_target_properties(kiln_cli PROPERTIES OUTPUT_NAME kiln)
+  target_link_libraries(kiln_cli PRIVATE kiln_internal)
+endif()
+
+if(KILN_TESTS)
+  enable_testing()
+  file(GLOB test_sources CONFIGURE_DEPENDS tests/c/test_*.c)
+  foreach(source IN LISTS test_sources)
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE kiln_internal)
+    add_test(NAME ${name} COMMAND ${name})
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+  endforeach()
+endif()

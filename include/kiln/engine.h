@@ -1,0 +1,77 @@
+/* Engines: compiled models, opened from a file or from memory. */
+#ifndef KILN_ENGINE_H
+#define KILN_ENGINE_H
+
+#include <stdbool.h>
+
+#include "kiln/tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A compiled model. Immutable once open, so any number of threads may share it. */
+typedef struct kiln_engine kiln_engine;
+
+/* Start from {sizeof(kiln_engine_options)}: zero is every field's default. */
+typedef struct kiln_engine_options {
+    size_t struct_size;
+    /* "cpu", "cuda", "cuda:N", or "auto" (the default): the kind of device that the engine was
+     * built for if there is one, else the CPU. An explicit "cuda" never falls back. */
+    const char *device;
+    /* Forces a kernel family, such as "avx2" or "scalar". NULL takes the best one. */
+    const char *kernels;
+    kiln_log_fn *log; /* Must stay callable for as long as the engine lives. */
+    void *log_user;
+    int32_t threads;        /* Per context. 0: as many as affinity and cgroup limits allow. */
+    bool skip_weight_check; /* Leaves out the weights' checksum before the first result. */
+    bool drop_gpu_code;     /* Ignores the file's GPU code and compiles it again (needs NVRTC). */
+} kiln_engine_options;
+
+/* Maps the engine file at `path`, which must not be rewritten in place while it is open.
+ * NULL `options` means the defaults. The caller releases *out_engine, which is NULL on failure. */
+KILN_API KILN_MUST_USE kiln_error *
+kiln_engine_open(const char *path, const kiln_engine_options *options, kiln_engine **out_engine);
+
+/* As kiln_engine_open(), from a copy of the `size` bytes at `data`. */
+KILN_API KILN_MUST_USE kiln_error *kiln_engine_open_memory(const void *data, size_t size,
+                                                           const kiln_engine_options *options,
+                                                           kiln_engine **out_engine);
+
+/* Writes under a temporary name, syncs and renames: `path` is either whole or untouched. */
+KILN_API KILN_MUST_USE kiln_error *kiln_engine_save(const kiln_engine *engine, const char *path);
+
+/* Drops the caller's reference. Each context holds its own. Accepts NULL. */
+KILN_API void kiln_engine_release(kiln_engine *engine);
+
+/* True if the file at `path` starts as a Kiln engine does. */
+KILN_API bool kiln_is_engine_file(const char *path);
+
+/* Where the engine runs: "cpu" or "cuda:N". */
+KILN_API const char *kiln_engine_device(const kiln_engine *engine);
+
+/* An input or output, as the engine declares it. Owned by the engine; may grow at its end. */
+typedef struct kiln_port {
+    const char *name;
+    const int64_t *shape;       /* -1 where the size is open. */
+    const int64_t *tuned_shape; /* Inputs: the sizes tuned for, -1 if none. Outputs: `shape`. */
+    int32_t rank;
+    kiln_dtype dtype;
+} kiln_port;
+
+KILN_API size_t kiln_engine_input_count(const kiln_engine *engine);
+KILN_API size_t kiln_engine_output_count(const kiln_engine *engine);
+/* NULL if `index` is out of range. */
+KILN_API const kiln_port *kiln_engine_input(const kiln_engine *engine, size_t index);
+KILN_API const kiln_port *kiln_engine_output(const kiln_engine *engine, size_t index);
+
+/* Finds a port by any name that it answers to. The error lists the real names. */
+KILN_API KILN_MUST_USE kiln_error *kiln_engine_find_input(const kiln_engine *engine,
+                                                          const char *name, size_t *out_index);
+KILN_API KILN_MUST_USE kiln_error *kiln_engine_find_output(const kiln_engine *engine,
+                                                           const char *name, size_t *out_index);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,13 @@
+/* Monotonic time. */
+#ifndef KILN_BASE_CLOCK_H
+#define KILN_BASE_CLOCK_H
+
+#include <time.h>
+
+static inline double kiln_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+#endif

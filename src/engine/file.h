@@ -1,0 +1,31 @@
+/* The engine file. docs/engine-format.md gives its layout. */
+#ifndef KILN_ENGINE_FILE_H
+#define KILN_ENGINE_FILE_H
+
+#include "ir/graph.h"
+#include "kiln/builder.h"
+
+/* What a file holds. */
+typedef struct kiln_engine_contents {
+    kiln_graph *graph;
+    const char *backend; /* The name of the back end that it was built for. */
+    kiln_precision precision;
+    uint64_t workspace;
+    kiln_bytes cache; /* That back end's tactics and code. */
+    /* Set by reading. */
+    kiln_bytes weights;
+    uint32_t weights_crc;
+} kiln_engine_contents;
+
+bool kiln_engine_file_has_magic(kiln_bytes file);
+
+/* Checks every section but the weights, which it does not touch. `file` is aligned to
+ * KILN_ALIGNMENT and outlives the contents; the caller destroys the graph, on failure too. */
+KILN_MUST_USE kiln_error *kiln_engine_file_read(kiln_bytes file, kiln_engine_contents *out);
+KILN_MUST_USE kiln_error *kiln_engine_file_check_weights(const kiln_engine_contents *contents);
+
+/* With a NULL `path` it only measures. `out_size` may be NULL. */
+KILN_MUST_USE kiln_error *kiln_engine_file_write(const kiln_engine_contents *contents,
+                                                 const char *path, uint64_t *out_size);
+
+#endif
