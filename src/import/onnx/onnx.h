@@ -1,0 +1,17 @@
+/* The ONNX importer. */
+#ifndef KILN_IMPORT_ONNX_ONNX_H
+#define KILN_IMPORT_ONNX_ONNX_H
+
+#include "import/request.h"
+
+/* True if `bytes` are an ONNX model or the start of one. */
+bool kiln_onnx_recognise(kiln_bytes bytes);
+
+/* Fills the empty `graph` from the request's `bytes`, and finds external data beside its `path`. */
+KILN_MUST_USE kiln_error *kiln_onnx_import(kiln_import_request *request, kiln_graph *graph);
+
+/* The operators that the importer takes, in no order; NULL past the last. Those outside the default
+ * domain are named like "com.microsoft.Attention". */
+const char *kiln_onnx_operator_name(size_t index);
+
+#endif
