@@ -1,0 +1,16 @@
+#include "import/import.h"
+
+#include "import/foreign.h"
+#include "import/onnx/onnx.h"
+
+kiln_error *kiln_import(kiln_import_request *request, kiln_graph *graph) {
+    if (request->path && !request->bytes.data) {
+        KILN_TRY(kiln_graph_map_file(graph, request->path, &request->bytes));
+    }
+    if (request->bytes.size == 0) return kiln_errorf(KILN_INVALID_MODEL, "the model is empty");
+    if (kiln_onnx_recognise(request->bytes)) return kiln_onnx_import(request, graph);
+    KILN_TRY(kiln_refuse_foreign_file(request->bytes));
+    return kiln_errorf(KILN_INVALID_MODEL,
+                       "this is not a model that Kiln reads: an ONNX file, a TensorFlow GraphDef, "
+                       "a SavedModel or a checkpoint");
+}
