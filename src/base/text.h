@@ -39,6 +39,9 @@ typedef struct kiln_label {
     char text[200];
 } kiln_label;
 
+/* Appends as much as fits. */
+KILN_PRINTF(2, 3) void kiln_label_printf(kiln_label *label, const char *format, ...);
+
 /* Such as "97.5 MiB". */
 kiln_label kiln_size_label(uint64_t bytes);
 

@@ -98,6 +98,9 @@ typedef enum kiln_dim_opcode {
     KILN_DIM_BROADCAST = 7
 } kiln_dim_opcode;
 
+/* One of the operations from KILN_DIM_ADD on. */
+kiln_dim kiln_dim_apply(kiln_dim_opcode opcode, kiln_dim a, kiln_dim b);
+
 /* Code being written, and the values whose axes it reads. */
 typedef struct kiln_dim_code {
     KILN_VEC(int64_t) words;

@@ -1,0 +1,116 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/integer.h"
+
+kiln_error *kiln_file_error(const char *action, const char *path) {
+    return kiln_errorf(errno == ENOMEM ? KILN_OUT_OF_MEMORY : KILN_IO_ERROR, "cannot %s '%s': %s",
+                       action, path, strerror(errno));
+}
+
+static kiln_error *map_open_file(int fd, const char *path, kiln_bytes *out_mapping) {
+    struct stat status;
+    if (fstat(fd, &status)) return kiln_file_error("read", path);
+    if (!S_ISREG(status.st_mode)) {
+        return kiln_errorf(KILN_IO_ERROR, "cannot read '%s': it is %s", path,
+                           S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
+    }
+    if (!status.st_size) return NULL;
+    void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+    if (data == MAP_FAILED) return kiln_file_error("map", path);
+    *out_mapping = (kiln_bytes){data, (size_t)status.st_size};
+    return NULL;
+}
+
+kiln_error *kiln_file_map(const char *path, kiln_bytes *out_mapping) {
+    *out_mapping = (kiln_bytes){0};
+    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0) return kiln_file_error("open", path);
+    kiln_error *error = map_open_file(fd, path, out_mapping);
+    close(fd);
+    return error;
+}
+
+void kiln_file_unmap(kiln_bytes mapping) {
+    if (mapping.size) munmap((void *)mapping.data, mapping.size);
+}
+
+void kiln_file_evict(kiln_bytes part) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    size_t skipped = kiln_round_up((uintptr_t)part.data, page) - (uintptr_t)part.data;
+    if (part.size < skipped + page) return;
+    madvise((void *)(part.data + skipped), (part.size - skipped) / page * page, MADV_DONTNEED);
+}
+
+static bool write_parts(int fd, const kiln_bytes *parts, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        for (size_t done = 0; done < parts[i].size;) {
+            ssize_t written = write(fd, parts[i].data + done, parts[i].size - done);
+            if (written < 0 && errno != EINTR) return false;
+            if (written > 0) done += (size_t)written;
+        }
+    }
+    return true;
+}
+
+/* For a device or a pipe, which a rename would replace with a file. */
+static kiln_error *write_in_place(const char *path, const kiln_bytes *parts, size_t count) {
+    int fd = open(path, O_WRONLY | O_CLOEXEC);
+    if (fd < 0) return kiln_file_error("write", path);
+    kiln_error *error = write_parts(fd, parts, count) ? NULL : kiln_file_error("write", path);
+    close(fd);
+    return error;
+}
+
+/* Makes the rename last. The file is whole either way, so a folder that cannot sync is no error. */
+static void sync_folder(const char *folder) {
+    int fd = open(folder, O_RDONLY | O_CLOEXEC | O_DIRECTORY);
+    if (fd < 0) return;
+    fsync(fd);
+    close(fd);
+}
+
+static kiln_error *write_and_rename(const char *path, const char *folder, const kiln_bytes *parts,
+                                    size_t count) {
+    static atomic_uint serial;
+    kiln_text temporary = {0};
+    int fd = -1;
+    do {
+        temporary.size = 0;
+        kiln_text_printf(&temporary, "%s/.kiln-%ld-%u.tmp", folder, (long)getpid(), serial++);
+        if (temporary.failed) return kiln_text_to_error(&temporary, KILN_OUT_OF_MEMORY);
+        fd = open(temporary.data, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    } while (fd < 0 && errno == EEXIST);
+
+    bool is_whole = fd >= 0 && write_parts(fd, parts, count) && !fsync(fd);
+    kiln_error *error =
+        is_whole && !rename(temporary.data, path) ? NULL : kiln_file_error("write", path);
+    if (fd >= 0) {
+        close(fd);
+        if (error) unlink(temporary.data);
+    }
+    if (!error) sync_folder(folder);
+    kiln_text_free(&temporary);
+    return error;
+}
+
+kiln_error *kiln_file_write(const char *path, const kiln_bytes *parts, size_t count) {
+    struct stat status;
+    if (!stat(path, &status) && !S_ISREG(status.st_mode)) return write_in_place(path, parts, count);
+    char *copy = strdup(path);
+    if (!copy) return kiln_out_of_memory();
+    kiln_error *error = write_and_rename(path, dirname(copy), parts, count);
+    free(copy);
+    return error;
+}
