@@ -4,6 +4,7 @@
 
 #include "kiln/builder.h"
 #include "kiln/context.h"
+#include "kiln/describe.h"
 #include "kiln/engine.h"
 #include "kiln/error.h"
 #include "kiln/tensor.h"

@@ -1,0 +1,44 @@
+"""Kiln turns a trained model into one engine file and runs it, on a CPU or an NVIDIA GPU.
+
+engine = tensorkiln.build("resnet50.onnx", precision="fp16")
+engine.save("resnet50.engine")
+scores = tensorkiln.load("resnet50.engine").run({"input": pictures})["logits"]
+"""
+
+from . import _native
+from ._build import build, inspect
+from ._engine import Engine, Port, load
+from ._errors import (
+    ArgumentError,
+    DeviceError,
+    EngineFileError,
+    FileError,
+    KilnError,
+    KilnWarning,
+    LimitError,
+    ModelError,
+    OutOfMemoryError,
+    TimeLimitError,
+    UnsupportedError,
+)
+
+__version__: str = _native.text(_native.lib.kiln_version())
+
+__all__ = [
+    "ArgumentError",
+    "DeviceError",
+    "Engine",
+    "EngineFileError",
+    "FileError",
+    "KilnError",
+    "KilnWarning",
+    "LimitError",
+    "ModelError",
+    "OutOfMemoryError",
+    "Port",
+    "TimeLimitError",
+    "UnsupportedError",
+    "build",
+    "inspect",
+    "load",
+]

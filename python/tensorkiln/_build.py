@@ -1,0 +1,150 @@
+"""Building an engine from a model, and looking inside either."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol, Union
+
+import numpy as np
+
+from . import _native
+from ._engine import Engine, open_engine
+from ._errors import ArgumentError, UnsupportedError
+from ._native import lib
+
+
+class Message(Protocol):
+    """An onnx.ModelProto or a TensorFlow GraphDef."""
+
+    def SerializeToString(self) -> bytes: ...
+
+
+Model = Union[str, "os.PathLike[str]", bytes, bytearray, memoryview, Message]
+Dimension = Union[int, str, Sequence[int], None]
+Shapes = Mapping[str, Union[str, Sequence[Dimension]]]
+Constants = Mapping[str, Union[bool, int, float, str]]
+Names = Union[str, Iterable[str]]
+
+_PRECISIONS = {"fp32": lib.KILN_PRECISION_FP32, "fp16": lib.KILN_PRECISION_FP16}
+
+
+def build(
+    model: Model,
+    precision: str = "fp32",
+    device: str = "auto",
+    outputs: Names | None = None,
+    shapes: Shapes | None = None,
+    *,
+    constants: Constants | None = None,
+    cuts: Names | None = None,
+    signature: str | None = None,
+    tags: Names | None = None,
+    workspace: int | None = None,
+    threads: int | None = None,
+    kernels: str | None = None,
+    unoptimized: bool = False,
+) -> Engine:
+    """Builds an engine, ready to run or save.
+
+    Args:
+        model: A path, a file's bytes, or an onnx.ModelProto or GraphDef.
+        precision: "fp32" or "fp16". Inputs and outputs keep the model's own types.
+        device: "cpu", "cuda", "cuda:N", or "auto" for a usable GPU if there is one.
+        outputs: The tensors to compute, in place of the model's own outputs.
+        shapes: By input, the sizes to tune for: "1..32x3x224x224" or [(1, 32), 3, 224, 224].
+        constants: By input, a value that fixes it, such as {"is_training": False}.
+        cuts: Inner tensors that become inputs.
+        signature: A SavedModel's signature key.
+        tags: A SavedModel's tags.
+        workspace: Caps scratch memory plus derived weights, in bytes.
+        threads: For each calling thread. By default, as many as the process may use.
+        kernels: Forces a kernel family, such as "avx2".
+        unoptimized: Keeps the graph as imported. For finding faults; slow.
+    """
+    options = _import_options(outputs, shapes, constants, cuts, signature, tags)
+    options.set_text(device=device, kernels=kernels)
+    options.set_count("workspace", workspace)
+    options.set_count("threads", threads)
+    options.struct.precision = _precision(precision)
+    options.struct.unoptimized = bool(unoptimized)
+    if hasattr(model, "SerializeToString"):
+        model = model.SerializeToString()
+    if not isinstance(model, (str, os.PathLike, bytes, bytearray, memoryview)):
+        raise TypeError(
+            f"the model must be a path, bytes or an onnx.ModelProto, not {type(model).__name__}; "
+            "export a PyTorch module with torch.onnx.export() first"
+        )
+    return open_engine(model, options, lib.kiln_build, lib.kiln_build_memory)
+
+
+def inspect(
+    path: str | os.PathLike[str],
+    *,
+    outputs: Names | None = None,
+    shapes: Shapes | None = None,
+    constants: Constants | None = None,
+    cuts: Names | None = None,
+    signature: str | None = None,
+    tags: Names | None = None,
+) -> dict[str, Any]:
+    """What `kiln inspect --json` prints for a model or an engine file. Needs no GPU.
+
+    The options are build()'s, and apply to models only.
+    """
+    file, form = _native.c_path(path), lib.KILN_DESCRIBE_JSON
+    choices = (outputs, shapes, constants, cuts, signature, tags)
+    if not lib.kiln_is_engine_file(file):
+        options = _import_options(*choices)
+        found = _native.description(lib.kiln_describe_model, file, options.struct, form)
+    elif any(choices):
+        raise ArgumentError(f"'{path}' is an engine, so options for reading a model do not apply")
+    else:
+        found = _native.description(lib.kiln_describe_engine_file, file, form)
+    return dict(json.loads(found))
+
+
+def _import_options(
+    outputs: Names | None,
+    shapes: Shapes | None,
+    constants: Constants | None,
+    cuts: Names | None,
+    signature: str | None,
+    tags: Names | None,
+) -> _native.Options:
+    for what, value in (("shapes", shapes), ("constants", constants)):
+        if value and not isinstance(value, Mapping):
+            raise TypeError(f"{what} must be a dict keyed by input name, not {value!r}")
+    options = _native.Options("kiln_build_options")
+    options.set_texts(
+        outputs=outputs,
+        cuts=cuts,
+        shapes=[f"{name}={_spec(shape)}" for name, shape in (shapes or {}).items()],
+        constants=[f"{name}={_constant(value)}" for name, value in (constants or {}).items()],
+    )
+    joined_tags = tags if tags is None or isinstance(tags, str) else ",".join(tags)
+    options.set_text(signature=signature, tags=joined_tags)
+    return options
+
+
+def _spec(shape: str | Sequence[Dimension]) -> str:
+    return shape if isinstance(shape, str) else "x".join(map(_dimension, shape))
+
+
+def _dimension(size: Dimension) -> str:
+    if isinstance(size, (tuple, list)):
+        return "..".join(map(str, size))
+    return "?" if size is None or size == -1 else str(size)
+
+
+def _constant(value: object) -> str:
+    return str(value).lower() if isinstance(value, (bool, np.bool_)) else str(value)
+
+
+def _precision(name: str) -> int:
+    if name in ("bf16", "int8"):
+        raise UnsupportedError(f"this version of Kiln has no {name}: use 'fp16' or 'fp32'")
+    if name not in _PRECISIONS:
+        raise ArgumentError(f"precision must be 'fp32' or 'fp16', not {name!r}")
+    return int(_PRECISIONS[name])

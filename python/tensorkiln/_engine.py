@@ -1,0 +1,181 @@
+"""Engines: opening, saving and running them."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from . import _native
+from ._arrays import shape_of
+from ._context import Context, Ports
+from ._errors import ArgumentError
+from ._native import ffi, lib
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output."""
+
+    name: str
+    dtype: str
+    """NumPy's name for the element type, such as "float32"."""
+    shape: tuple[int | None, ...]
+    """None where the size is open."""
+
+    def __str__(self) -> str:
+        sizes = ",".join("?" if size is None else str(size) for size in self.shape)
+        return f"{self.name}: {self.dtype}[{sizes}]"
+
+
+class Engine:
+    """A compiled model, from build() or load(). Any number of threads may run it at once."""
+
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    device: str
+    """Where it runs: "cpu" or "cuda:N"."""
+
+    def __init__(self, handle: Any) -> None:
+        if not isinstance(handle, ffi.CData):
+            raise TypeError("an Engine comes from tensorkiln.build() or tensorkiln.load()")
+        self._ports: Ports | None = Ports(handle)
+        self._local = threading.local()
+        self.inputs = tuple(map(_port, self._ports.inputs))
+        self.outputs = tuple(map(_port, self._ports.outputs))
+        self.device = _native.text(lib.kiln_engine_device(handle))
+
+    def run(
+        self,
+        inputs: Any,
+        *,
+        out: Mapping[str, Any] | None = None,
+        stream: Any = None,
+        time_limit: float | None = None,
+    ) -> dict[str, Any]:
+        """Runs once and returns the outputs by name. They belong to the caller.
+
+        Outputs are NumPy arrays, or PyTorch tensors on the GPU if an input is one. When all inputs
+        and outputs are on the GPU, the work is enqueued and the call returns without waiting.
+
+        Args:
+            inputs: Arrays by name: NumPy's or anything with DLPack. An engine with one input also
+                takes that array alone.
+            out: By name, contiguous arrays to write outputs into. They are returned as given.
+            stream: The CUDA stream: a handle, or a PyTorch or CuPy stream. By default, PyTorch's
+                current stream for its tensors, and otherwise the default stream.
+            time_limit: Seconds, checked between the iterations of a model's loops.
+        """
+        if not isinstance(inputs, (dict, Mapping)):
+            if len(self.inputs) != 1:
+                names = ", ".join(f"{port.name!r}: ..." for port in self.inputs)
+                raise ArgumentError(f"give the inputs as a dict: run({{{names}}})")
+            inputs = {self.inputs[0].name: inputs}
+        return self._context().run(inputs, out, stream, time_limit)
+
+    def wait(self) -> None:
+        """Waits for this thread's last run on the GPU, and raises the faults that it had."""
+        self._context().wait()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the engine file. `path` ends up either whole or untouched."""
+        ports = self._open_ports()
+        _native.check(lib.kiln_engine_save(ports.engine, _native.c_path(path)))
+
+    def summary(self) -> str:
+        """What `kiln build` prints: inputs, outputs, operators and size."""
+        return self._describe(lib.KILN_DESCRIBE_SUMMARY)
+
+    def inspect(self) -> dict[str, Any]:
+        """What `kiln inspect --json` prints."""
+        return dict(json.loads(self._describe(lib.KILN_DESCRIBE_JSON)))
+
+    def graph(self) -> str:
+        """What `kiln inspect --graph` prints: one line for each node."""
+        return self._describe(lib.KILN_DESCRIBE_GRAPH)
+
+    def close(self) -> None:
+        """Frees the engine's memory and threads, once the runs in progress have ended."""
+        self._ports = None
+        self._local = threading.local()
+
+    def __enter__(self) -> Engine:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
+        return f"<tensorkiln.Engine on {self.device}: ({inputs}) -> ({outputs})>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("an Engine cannot be pickled: save() it, and load() it in each process")
+
+    def _open_ports(self) -> Ports:
+        ports = self._ports
+        if ports is None:
+            raise ArgumentError("the engine is closed")
+        return ports
+
+    def _context(self) -> Context:
+        context: Context | None = getattr(self._local, "context", None)
+        if context is None or context.is_inherited:
+            context = self._local.context = Context(self._open_ports())
+        return context
+
+    def _describe(self, form: int) -> str:
+        return _native.description(lib.kiln_engine_describe, self._open_ports().engine, form)
+
+
+def load(
+    path: str | os.PathLike[str] | bytes | bytearray | memoryview,
+    device: str = "auto",
+    threads: int | None = None,
+    *,
+    kernels: str | None = None,
+    skip_weight_check: bool = False,
+    drop_gpu_code: bool = False,
+) -> Engine:
+    """Opens an engine file, which is mapped and must not be rewritten in place while it is open.
+
+    Args:
+        path: The file, or its bytes, which are copied.
+        device: "cpu", "cuda", "cuda:N", or "auto" for the kind of device that the engine was built
+            for if there is one, else the CPU.
+        threads: For each calling thread. By default, as many as the process may use.
+        kernels: Forces a kernel family, such as "avx2".
+        skip_weight_check: Leaves out the weights' checksum before the first result.
+        drop_gpu_code: Ignores the file's GPU code and compiles it again, which needs NVRTC.
+    """
+    options = _native.Options("kiln_engine_options")
+    options.set_text(device=device, kernels=kernels)
+    options.set_count("threads", threads)
+    options.struct.skip_weight_check = bool(skip_weight_check)
+    options.struct.drop_gpu_code = bool(drop_gpu_code)
+    return open_engine(path, options, lib.kiln_engine_open, lib.kiln_engine_open_memory)
+
+
+def open_engine(
+    source: str | os.PathLike[str] | bytes | bytearray | memoryview,
+    options: _native.Options,
+    from_path: Any,
+    from_memory: Any,
+) -> Engine:
+    out = ffi.new("kiln_engine **")
+    if isinstance(source, (bytes, bytearray, memoryview)):
+        with ffi.from_buffer(source) as data:
+            error = from_memory(data, len(data), options.struct, out)
+    else:
+        error = from_path(_native.c_path(source), options.struct, out)
+    handle = ffi.gc(out[0], lib.kiln_engine_release)
+    _native.check(error)
+    return Engine(handle)
+
+
+def _port(port: Any) -> Port:
+    shape = tuple(None if size < 0 else size for size in shape_of(port))
+    return Port(_native.text(port.name), _native.text(lib.kiln_dtype_name(port.dtype)), shape)
