@@ -45,11 +45,13 @@ struct kiln_step {
     kiln_slot **outputs;
     /* The rest is for the back end to set in `select`. */
     void *kernel;
+    const char *kernel_name; /* For profiles. Lives as long as the plan. */
     size_t scratch_size;
     /* A later step, not itself merged, whose kernel does this one's work too. Inputs and outputs
      * then count as that step's, and an output that only the same kernel reads gets no memory. */
     kiln_step *merged_into;
     size_t scratch_offset; /* In the arena; set by placement. */
+    double seconds;        /* Set by a timed `execute`, unless the step is merged. */
 };
 
 typedef struct kiln_plan {
@@ -68,6 +70,7 @@ typedef struct kiln_plan {
 typedef struct kiln_bindings {
     char *arena;
     void *const *externals;
+    bool is_timed; /* `execute` times each step by itself, and waits for the last. */
 } kiln_bindings;
 
 /* The slot that holds `slot`'s bytes, and their offset in it. `out_offset` may be NULL. */
