@@ -131,6 +131,9 @@ const char *kiln_graph_fact(const kiln_graph *graph, const char *key);
 /* Finds a port by name or alias. The error lists the real names; `kind` is "input" or "output". */
 KILN_MUST_USE kiln_error *kiln_find_port(const kiln_graph_port *ports, size_t count,
                                          const char *kind, const char *name, size_t *out_index);
+/* That error, for any list of names. */
+KILN_MUST_USE KILN_NEVER_NULL kiln_error *kiln_unknown_name(const char *kind, const char *name,
+                                                            const char *const *names, size_t count);
 
 /* The node after `node` in a walk that enters regions after their owner. NULL at the end. */
 kiln_node *kiln_graph_walk_next(const kiln_node *node);
@@ -153,6 +156,10 @@ void kiln_value_replace_uses(kiln_value *old_value, kiln_value *new_value);
 void kiln_node_move_before(kiln_node *node, kiln_node *position);
 /* Removes a node whose outputs are unused, with its regions. */
 void kiln_node_remove(kiln_node *node);
+/* Removes all of a region's nodes. */
+void kiln_region_clear(kiln_region *region);
+/* True if it is no Yield and none of its outputs is used. */
+bool kiln_node_is_dead(const kiln_node *node);
 /* Moves `from`'s source names to `into`. False if memory ran out. */
 bool kiln_node_take_sources(kiln_node *into, kiln_node *from);
 /* Removes every node that no output depends on. */
@@ -161,6 +168,7 @@ void kiln_graph_remove_dead_nodes(kiln_graph *graph);
 /* For builders and the engine reader. Each returns NULL if memory ran out. */
 kiln_region *kiln_region_create(kiln_graph *graph, kiln_region *parent);
 kiln_value *kiln_region_add_param(kiln_region *region);
+kiln_value *kiln_value_create(kiln_graph *graph);
 /* Inserts an untyped node before `position`, or at the region's end if that is NULL. It keeps the
  * pointers `attrs` and `name`, and pads the inputs as the operator asks. */
 kiln_node *kiln_node_create(kiln_region *region, kiln_node *position, const kiln_op_def *op,

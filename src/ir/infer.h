@@ -14,12 +14,20 @@ KILN_MUST_USE kiln_error *kiln_graph_refresh(kiln_graph *graph);
 /* Gives `value` the type, with a symbol of its own for each unknown dim of a tensor. */
 void kiln_value_set_type(kiln_value *value, const kiln_type *type);
 
-/* Gives a loop body's parameters their first types: those of the initial values, or if
- * `any_size`, only their dtypes and ranks. */
-void kiln_loop_seed_params(kiln_region *body, kiln_value *const *initial, bool any_size);
-/* Widens the types in `carried` (unknown where a size varies) to hold what the body yields. */
-KILN_MUST_USE kiln_error *kiln_loop_widen(const kiln_region *body, kiln_type *carried,
-                                          bool *out_changed);
+/* Checks that the inputs that a node needs are there, and of a kind that it can take. */
+KILN_MUST_USE kiln_error *kiln_node_check_inputs(const kiln_node *node);
+/* Runs an operator's shape rule, and checks that the sizes it gives are possible. */
+KILN_MUST_USE kiln_error *kiln_infer_outputs(const kiln_op_def *op, const kiln_inference *in);
+/* Sets the outputs' types of an If whose branches are typed already. */
+KILN_MUST_USE kiln_error *kiln_if_join_branches(kiln_node *node);
+
+/* Types or makes a loop's body, for parameters of the types in `carried`. */
+typedef kiln_error *kiln_loop_pass_fn(void *user, const kiln_type *carried, kiln_region **out_body);
+/* Sets a Loop's outputs' types. It starts from the initial values' types and calls `pass` until
+ * they hold all that the body yields; a size that varies becomes unknown. */
+KILN_MUST_USE kiln_error *kiln_loop_settle(kiln_node *node, kiln_loop_pass_fn *pass, void *user);
+/* Gives a loop body's parameters their types. */
+void kiln_loop_type_params(kiln_region *body, const kiln_type *carried);
 
 /* Adds "node 'name' (Op)" to an error. */
 KILN_MUST_USE kiln_error *kiln_error_at_node(kiln_error *error, const kiln_node *node);

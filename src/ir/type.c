@@ -61,6 +61,16 @@ kiln_error *kiln_type_join(const kiln_type *a, const kiln_type *b, kiln_type *ou
     return NULL;
 }
 
+kiln_error *kiln_type_check_sizes(const kiln_type *type) {
+    kiln_shape known = {0};
+    for (int i = 0; i < type->rank; i++) {
+        if (kiln_dim_is_constant(type->dims[i])) known.dims[known.rank++] = type->dims[i].value;
+    }
+    if (kiln_shape_is_valid(&known)) return NULL;
+    return kiln_errorf(KILN_INVALID_MODEL, "%s has a negative size or is too large",
+                       kiln_type_label(type).text);
+}
+
 kiln_label kiln_type_label(const kiln_type *type) {
     kiln_label label = {""};
     kiln_label_printf(&label, "%s%s", type->is_list ? "list of " : "",

@@ -38,6 +38,8 @@ bool kiln_type_same_shape(const kiln_type *a, const kiln_type *b);
 /* What `a` and `b` have in common: dims that are not provably equal become unknown. Fails if their
  * kinds, element types or ranks differ. */
 KILN_MUST_USE kiln_error *kiln_type_join(const kiln_type *a, const kiln_type *b, kiln_type *out);
+/* Fails if a constant dim is negative, or if together they are too large. */
+KILN_MUST_USE kiln_error *kiln_type_check_sizes(const kiln_type *type);
 /* Such as "float32[batch,3,224,224]". */
 kiln_label kiln_type_label(const kiln_type *type);
 

@@ -18,9 +18,10 @@ typedef struct kiln_weight {
     uint32_t id; /* Below the graph's `weight_count`. */
     bool is_owned;
     bool is_mapped; /* Lies in a file that the graph keeps mapped. */
+    const struct kiln_graph *graph;
     uint64_t hash;
     struct kiln_value *values; /* The constants that view it, linked by `next_view`. */
-    struct kiln_weight *next;
+    struct kiln_weight *next, *previous;
     struct kiln_weight *next_with_hash;
 } kiln_weight;
 

@@ -1,0 +1,87 @@
+/* Copying nodes, within a graph or into another. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "ir/builder.h"
+
+kiln_value *kiln_mapped_value(kiln_builder *b, kiln_value *value, kiln_value *const *map) {
+    if (!value) return NULL;
+    if (map[value->id]) return map[value->id];
+    if (!value->weight || value->weight->graph == b->graph) return value;
+    if (b->error) return b->graph->placeholder;
+    kiln_view view = kiln_constant_view(value);
+    kiln_value *carried = NULL;
+    kiln_error *error = kiln_graph_constant(b->graph, &view, value->packing, KILN_BORROW, &carried);
+    return error ? kiln_builder_fail(b, error) : carried;
+}
+
+/* Remembers constants from another graph, so that a shared one is hashed once. */
+static void map_inputs(kiln_builder *b, const kiln_node *node, kiln_value **map, kiln_value **out) {
+    for (int i = 0; i < node->input_count; i++) {
+        kiln_value *input = node->inputs[i];
+        out[i] = kiln_mapped_value(b, input, map);
+        if (kiln_is_constant(input) && out[i] != input && !b->error) map[input->id] = out[i];
+    }
+}
+
+typedef struct region_copy {
+    const kiln_region *source;
+    kiln_value **map;
+} region_copy;
+
+static kiln_error *copy_region(kiln_builder *b, void *user, kiln_value *const *params,
+                               kiln_value **out_results) {
+    const region_copy *copy = user;
+    const kiln_region *source = copy->source;
+    for (size_t i = 0; i < source->params.count; i++)
+        copy->map[source->params.at[i]->id] = params[i];
+    for (const kiln_node *node = source->first; node != source->last; node = node->next) {
+        kiln_emit_copy(b, node, copy->map);
+    }
+    map_inputs(b, source->last, copy->map, out_results);
+    return NULL;
+}
+
+static void copy_sources(kiln_builder *b, const kiln_node *from, kiln_node *into) {
+    for (const kiln_source *source = from->merged; source && !b->error; source = source->next) {
+        kiln_builder_set_name(b, source->name, strlen(source->name));
+        if (!kiln_node_take_sources(into, &(kiln_node){.name = b->name})) {
+            kiln_builder_fail(b, kiln_out_of_memory());
+        }
+    }
+}
+
+static void emit_like(kiln_builder *b, const kiln_node *node, kiln_value **map,
+                      kiln_value *const *inputs, kiln_value **outputs) {
+    region_copy first = {node->regions[0], map}, second = {node->regions[1], map};
+    if (node->op == &kiln_op_if) {
+        kiln_emit_if(b, inputs[0], copy_region, &first, &second, node->output_count, outputs);
+    } else if (node->op == &kiln_op_loop) {
+        kiln_emit_loop(b, inputs[0], inputs[1], inputs + 2, node->output_count, copy_region, &first,
+                       outputs);
+    } else {
+        kiln_emit_node(b, node->op, node->attrs, inputs, node->input_count, outputs);
+    }
+}
+
+void kiln_emit_copy(kiln_builder *b, const kiln_node *node, kiln_value **map) {
+    for (int i = 0; i < node->output_count; i++) map[node->outputs[i]->id] = b->graph->placeholder;
+    if (b->error) return;
+    kiln_value **inputs =
+        calloc((size_t)node->input_count + (size_t)node->output_count + 1, sizeof(kiln_value *));
+    if (!inputs) {
+        kiln_builder_fail(b, kiln_out_of_memory());
+        return;
+    }
+    kiln_value **outputs = inputs + node->input_count;
+    const char *name = b->name;
+    uint32_t first_new_id = b->graph->node_count;
+    kiln_builder_set_name(b, node->name, strlen(node->name));
+    map_inputs(b, node, map, inputs);
+    emit_like(b, node, map, inputs, outputs);
+    for (int i = 0; i < node->output_count; i++) map[node->outputs[i]->id] = outputs[i];
+    kiln_node *copy = node->output_count ? outputs[0]->producer : NULL;
+    if (copy && copy->id >= first_new_id) copy_sources(b, node, copy);
+    b->name = name;
+    free(inputs);
+}
