@@ -1,0 +1,166 @@
+#include "flags.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/text.h"
+
+kiln_error *cli_append_word(cli_options *options, const char *text, void *field) {
+    KILN_TRY_PUSH(&options->arena, (cli_words *)field, text);
+    return NULL;
+}
+
+static kiln_error *store_text(cli_options *options, const char *text, void *field) {
+    (void)options;
+    *(const char **)field = text;
+    return NULL;
+}
+
+static bool is_digits(const char *text) {
+    return *text && !text[strspn(text, "0123456789")];
+}
+
+static kiln_error *store_device(cli_options *options, const char *text, void *field) {
+    bool is_numbered = !strncmp(text, "cuda:", 5) && is_digits(text + 5);
+    if (is_numbered || !strcmp(text, "auto") || !strcmp(text, "cpu") || !strcmp(text, "cuda")) {
+        return store_text(options, text, field);
+    }
+    return CLI_MISTAKE("'%s' is no device: use auto, cpu, %s", text,
+                       strncasecmp(text, "gpu", 3) ? "cuda or cuda:N" : "or cuda[:N] for a GPU");
+}
+
+static kiln_error *store_precision(cli_options *options, const char *text, void *field) {
+    (void)options;
+    if (!strcasecmp(text, "fp32")) {
+        *(kiln_precision *)field = KILN_PRECISION_FP32;
+    } else if (!strcasecmp(text, "fp16")) {
+        *(kiln_precision *)field = KILN_PRECISION_FP16;
+    } else if (!strcasecmp(text, "bf16") || !strcasecmp(text, "int8")) {
+        return kiln_errorf(KILN_UNSUPPORTED, "this version of Kiln has no %s: use fp16 or fp32",
+                           text);
+    } else {
+        return CLI_MISTAKE("'%s' is no precision: use fp32 or fp16", text);
+    }
+    return NULL;
+}
+
+static kiln_error *refuse_calibration(cli_options *options, const char *text, void *field) {
+    (void)options, (void)text, (void)field;
+    return kiln_errorf(KILN_UNSUPPORTED, "only int8 is calibrated, which this version of Kiln "
+                                         "does not have: leave the flag out");
+}
+
+static kiln_error *store_count(cli_options *options, const char *text, void *field) {
+    (void)options;
+    long long count = is_digits(text) ? strtoll(text, NULL, 10) : 0;
+    if (count < 1 || count > INT32_MAX) {
+        return CLI_MISTAKE("'%s' is not a whole number from 1 to %d", text, INT32_MAX);
+    }
+    *(int32_t *)field = (int32_t)count;
+    return NULL;
+}
+
+static kiln_error *store_positive(cli_options *options, const char *text, void *field) {
+    (void)options;
+    char *end;
+    double value = strtod(text, &end);
+    if (*end || !(value > 0) || isinf(value)) {
+        return CLI_MISTAKE("'%s' is not a positive number, such as 2 or 0.5", text);
+    }
+    *(double *)field = value;
+    return NULL;
+}
+
+/* K, M, G and T are powers of 1024, with or without "B" or "iB" after them. */
+static kiln_error *store_size(cli_options *options, const char *text, void *field) {
+    (void)options;
+    static const char prefixes[] = "KMGT";
+    char *unit;
+    double bytes = strtod(text, &unit);
+    unit += *unit == ' ';
+    const char *prefix = *unit ? strchr(prefixes, toupper((unsigned char)*unit)) : NULL;
+    if (prefix) {
+        bytes = ldexp(bytes, 10 * (int)(prefix - prefixes + 1));
+        unit += 1 + (unit[1] == 'i');
+    }
+    if ((*unit && strcasecmp(unit, "B") != 0) || !(bytes >= 1 && bytes < 0x1p62)) {
+        return CLI_MISTAKE("'%s' is not a size, such as 512K, 16M or 1.5G", text);
+    }
+    *(uint64_t *)field = (uint64_t)bytes;
+    return NULL;
+}
+
+#define FIELD(name) offsetof(cli_options, name)
+
+const cli_flag cli_flags[] = {
+    {"--engine", "ENGINE", CLI_BUILD_FLAGS, FIELD(engine_path), store_text, "The file to write.",
+     "-o"},
+    {"--input", "NAME=FILE.npy", CLI_RUN_FLAGS | CLI_BENCH_FLAGS, FIELD(inputs), cli_append_word,
+     "An input's data. With one input, the file alone will do."},
+    {"--save", "DIR", CLI_RUN_FLAGS, FIELD(save), store_text, "Write each output to DIR/NAME.npy."},
+    {"--save-layers", "DIR", CLI_RUN_FLAGS, FIELD(save_layers), store_text,
+     "Write each layer's results to DIR, listed in layers.json."},
+    {"--time-limit", "SECONDS", CLI_RUN_FLAGS, FIELD(time_limit), store_positive,
+     "Stop a model whose loops run for longer."},
+    {"--duration", "SECONDS", CLI_BENCH_FLAGS, FIELD(duration), store_positive,
+     "How long to measure. Default: 1, and at least 10 runs."},
+    {"--runs", "N", CLI_BENCH_FLAGS, FIELD(runs), store_count, "Measure exactly N runs instead."},
+    {"--profile", NULL, CLI_BENCH_FLAGS, FIELD(profile), NULL,
+     "Time each layer, with its kernel, rate and source nodes."},
+    {"--trace", "FILE.json", CLI_BENCH_FLAGS, FIELD(trace), store_text,
+     "Write the layers' times as a Chrome trace."},
+    {"--sweep", "NAME=MIN..MAX", CLI_BENCH_FLAGS, FIELD(sweep), store_text,
+     "Measure latency and throughput as the batch doubles."},
+    {"--latency-budget", "MS", CLI_BENCH_FLAGS, FIELD(latency_budget), store_positive,
+     "Name the batch with the best throughput whose p99 fits."},
+    {"--graph", NULL, CLI_INSPECT_FLAGS, FIELD(graph), NULL, "Print one line for each node."},
+    {"--all", NULL, CLI_DIFF_FLAGS, FIELD(all), NULL, "List every change, however many."},
+    {"--json", NULL, CLI_BENCH_FLAGS | CLI_INSPECT_FLAGS | CLI_DIFF_FLAGS, FIELD(json), NULL,
+     "Print one JSON object."},
+
+    {"--output", "NAME", CLI_IMPORT_FLAGS, FIELD(outputs), cli_append_word,
+     "A tensor to compute. Default: the model's own outputs."},
+    {"--shape", "NAME=SPEC", CLI_IMPORT_FLAGS, FIELD(shapes), cli_append_word,
+     "An input's sizes, such as input=1..32x3x224x224. Each is 8, a range 1..32, a range with the "
+     "size to tune for 1..8..32, or ?. Open sizes stay open. A range on a fixed batch of 1 lets "
+     "the engine take any batch."},
+    {"--const", "NAME=VALUE", CLI_IMPORT_FLAGS, FIELD(constants), cli_append_word,
+     "Fix an input, such as is_training=false."},
+    {"--cut", "NAME", CLI_IMPORT_FLAGS, FIELD(cuts), cli_append_word,
+     "Make an inner tensor an input, and drop what led to it."},
+    {"--signature", "KEY", CLI_IMPORT_FLAGS, FIELD(signature), store_text,
+     "A SavedModel's signature."},
+    {"--tags", "TAG,TAG", CLI_IMPORT_FLAGS, FIELD(tags), store_text, "A SavedModel's tags."},
+
+    {"--precision", "fp32|fp16", CLI_OPTIMIZE_FLAGS, FIELD(precision), store_precision,
+     "Default: fp32. Inputs and outputs keep the model's types. On a CPU, fp16 halves the weights "
+     "and computes in fp32."},
+    {"--workspace", "SIZE", CLI_OPTIMIZE_FLAGS, FIELD(workspace), store_size,
+     "Cap scratch memory plus derived weights, such as 16M."},
+    {"--unoptimized", NULL, CLI_OPTIMIZE_FLAGS, FIELD(unoptimized), NULL,
+     "Keep the graph as imported. Slow; for finding faults."},
+    {"--calibration", "DIR", CLI_OPTIMIZE_FLAGS, 0, refuse_calibration, NULL},
+
+    {"--device", "auto|cpu|cuda[:N]", CLI_DEVICE_FLAGS, FIELD(device), store_device,
+     "auto, the default, builds for a GPU if there is one, and runs an engine where it was built "
+     "to run. cuda never falls back to the CPU."},
+    {"--threads", "N", CLI_DEVICE_FLAGS, FIELD(threads), store_count,
+     "Default: as many as affinity and cgroup limits allow."},
+    {"--kernels", "FAMILY", CLI_DEVICE_FLAGS, FIELD(kernels), store_text,
+     "Force a kernel family, such as avx2 or scalar."},
+
+    {"--skip-weight-check", NULL, CLI_OPEN_FLAGS, FIELD(skip_weight_check), NULL,
+     "Leave out the weights' checksum."},
+    {"--drop-gpu-code", NULL, CLI_OPEN_FLAGS, FIELD(drop_gpu_code), NULL,
+     "Ignore the file's GPU code and compile it again."},
+
+    {"--quiet", NULL, CLI_COMMON_FLAGS, FIELD(quiet), NULL,
+     "Leave out progress and remarks. Notices still show.", "-q"},
+    {"--help", NULL, CLI_COMMON_FLAGS, FIELD(help), NULL, "Print this help.", "-h"},
+};
+
+const size_t cli_flag_count = KILN_COUNT_OF(cli_flags);
+_Static_assert(KILN_COUNT_OF(cli_flags) <= 64, "cli_options.given has a bit for each flag");

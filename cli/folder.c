@@ -1,0 +1,23 @@
+#include "folder.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+
+kiln_error *cli_make_folder(const char *path) {
+    char *partial = strdup(path);
+    if (!partial) return kiln_out_of_memory();
+    for (char *slash = strchr(partial, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = 0;
+        mkdir(partial, 0777); /* Whatever goes wrong here shows below. */
+        *slash = '/';
+    }
+    free(partial);
+    struct stat status;
+    if (!mkdir(path, 0777)) return NULL;
+    if (errno == EEXIST && !stat(path, &status) && S_ISDIR(status.st_mode)) return NULL;
+    return kiln_file_error("make the folder", path);
+}
