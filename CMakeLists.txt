@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.18)
-project(Kiln VERSION 0.1.0 LANGUAGES C)
+file(STRINGS include/kiln/kiln.h version_line REGEX "define KILN_VERSION ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(Kiln VERSION ${version} LANGUAGES C)
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)
@@ -16,13 +18,24 @@ endif()
 set(CMAKE_C_FLAGS_RELEASE "-O2")
 
 option(KILN_TESTS "Build the C tests" ON)
+option(KILN_RUN_ONLY "Build only a library that runs engines and cannot build them" OFF)
+option(KILN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 find_package(Threads REQUIRED)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
                     -Wno-missing-field-initializers -Werror=implicit-function-declaration)
 add_compile_definitions(_GNU_SOURCE)
+if(KILN_SANITIZE)
+  add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
+if(KILN_RUN_ONLY)
+  file(GLOB_RECURSE builder_sources src/import/*.c src/passes/*.c src/api/build*.c
+       src/api/describe_model.c)
+  list(REMOVE_ITEM sources ${builder_sources})
+endif()
 add_library(kiln_objects OBJECT ${sources})
 target_include_directories(kiln_objects PUBLIC include src)
 target_link_libraries(kiln_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
@@ -34,18 +47,26 @@ foreach(rules IN LISTS folder_rules)
 endforeach()
 
 add_library(kiln SHARED)
+add_library(Kiln::kiln ALIAS kiln)
+set_target_properties(kiln PROPERTIES SOVERSION 1)
 target_link_libraries(kiln PRIVATE kiln_objects)
-add_library(kiln_internal STATIC)
-target_link_libraries(kiln_internal PUBLIC kiln_objects)
+target_include_directories(kiln INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
-if(cli_sources)
+if(NOT KILN_RUN_ONLY)
+  # The command and the C tests use internal functions, which the shared library hides.
+  add_library(kiln_internal STATIC)
+  target_link_libraries(kiln_internal PUBLIC kiln_objects)
+
+  file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.c)
   add_executable(kiln_cli ${cli_sources})
   set_target_properties(kiln_cli PROPERTIES OUTPUT_NAME kiln)
+  target_include_directories(kiln_cli PRIVATE cli)
   target_link_libraries(kiln_cli PRIVATE kiln_internal)
 endif()
 
-if(KILN_TESTS)
+include(cmake/install.cmake)
+
+if(KILN_TESTS AND NOT KILN_RUN_ONLY)
   enable_testing()
   file(GLOB test_sources CONFIGURE_DEPENDS tests/c/test_*.c)
   foreach(source IN LISTS test_sources)

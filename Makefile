@@ -1,0 +1,87 @@
+# CMake does the building. These targets also install what they need; see docs/building.md.
+
+BUILD ?= build
+PREFIX ?= /usr/local
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+PYTEST_FLAGS ?=
+
+# Python packages go into .venv, unless PYTHON names an interpreter that has them already.
+ifeq ($(origin PYTHON),undefined)
+PYTHON := .venv/bin/python
+packages = .venv/has-$(1)
+endif
+
+MAKEFLAGS += --no-print-directory
+compile = cmake --build $(BUILD) --parallel $(JOBS)
+in_checkout = PYTHONPATH=python KILN_LIBRARY=$(abspath $(BUILD))/lib/libkiln.so \
+              KILN_COMMAND=$(abspath $(BUILD))/bin/kiln
+ctest = cd $(BUILD) && ctest --output-on-failure --no-tests=error
+pytest = $(in_checkout) $(PYTHON) -m pytest -q $(PYTEST_FLAGS)
+
+.PHONY: all configure run-only install demo tools test test-build test-gpu test-sanitizers \
+        test-packaging lint format clean
+.NOTPARALLEL:
+
+all: configure
+	$(compile) --target kiln kiln_cli
+
+configure:
+	@scripts/need cc cmake
+	@cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS) >/dev/null
+
+run-only:
+	@$(MAKE) configure BUILD=$(BUILD)-run-only CMAKE_FLAGS='$(CMAKE_FLAGS) -DKILN_RUN_ONLY=ON'
+	cmake --build $(BUILD)-run-only --parallel $(JOBS)
+
+install: all
+	cmake --install $(BUILD) --prefix '$(PREFIX)'
+	@if [ -z '$(DESTDIR)' ] && [ "$$(id -u)" = 0 ]; then PATH=$$PATH:/sbin ldconfig; fi
+
+demo: all $(call packages,demo)
+	@$(in_checkout) $(PYTHON) examples/digits/demo.py $(BUILD)/digits.engine
+
+tools: all $(call packages,tools)
+
+test-build: configure
+	@scripts/need g++ pkg-config
+	$(compile)
+
+test: test-build $(call packages,test)
+	$(ctest) --parallel $(JOBS)
+	$(pytest) --numprocesses $(JOBS)
+
+# Here a missing GPU is a failure, not a skip.
+test-gpu: test-build $(call packages,test) $(call packages,cuda)
+	export KILN_REQUIRE_GPU=1 && $(ctest) -R gpu
+	$(pytest) -m on_device --device cuda
+
+test-sanitizers: $(call packages,test)
+	@$(MAKE) test-build BUILD=$(BUILD)-asan CMAKE_FLAGS='$(CMAKE_FLAGS) -DKILN_SANITIZE=ON'
+	scripts/test-sanitizers $(BUILD)-asan $(PYTHON) $(JOBS)
+
+test-packaging:
+	@scripts/need cc git python
+	tests/packaging/check
+
+lint: configure $(call packages,lint)
+	@scripts/need git clang-format clang-tidy
+	scripts/lint $(BUILD) $(PYTHON) $(JOBS)
+
+format: $(call packages,lint)
+	@scripts/need git clang-format
+	git ls-files -z '*.[ch]' '*.cpp' '*.cuh' | xargs -0 clang-format -i
+	$(PYTHON) -m ruff format
+
+clean:
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-run-only
+
+.venv/bin/pip:
+	@scripts/need python
+	python3 -m venv .venv
+
+.venv/has-%: pyproject.toml | .venv/bin/pip
+	@echo "Installing the Python packages for '$*' into .venv"
+	@.venv/bin/python scripts/requirements.py $* >$@.txt
+	@.venv/bin/pip install --quiet --disable-pip-version-check -r $@.txt
+	@mv $@.txt $@
