@@ -43,6 +43,7 @@ struct kiln_step {
     const kiln_node *node;
     kiln_slot **inputs; /* As the node's: NULL for an absent one. */
     kiln_slot **outputs;
+    int index; /* In the plan's steps. */
     /* The rest is for the back end to set in `select`. */
     void *kernel;
     const char *kernel_name; /* For profiles. Lives as long as the plan. */

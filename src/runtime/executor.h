@@ -1,0 +1,39 @@
+/* Running a schedule on a back end. */
+#ifndef KILN_RUNTIME_EXECUTOR_H
+#define KILN_RUNTIME_EXECUTOR_H
+
+#include "runtime/buffer.h"
+#include "runtime/schedule.h"
+
+/* A session, its memory and its plans. One thread at a time. */
+typedef struct kiln_executor kiln_executor;
+
+/* One of a run's inputs or outputs. */
+typedef struct kiln_argument {
+    kiln_view view;
+    kiln_side side;
+    size_t capacity; /* Outputs: of `view.data`. If that is NULL, the run gives its own memory. */
+} kiln_argument;
+
+typedef struct kiln_run {
+    const kiln_argument *inputs; /* Of the graph's types. */
+    kiln_argument *outputs;      /* The run fills in their views. */
+    void *stream;
+    double time_limit; /* Seconds; 0 is none. */
+    bool is_tuning;    /* Plans are made for tuning, and run only to learn later shapes. */
+} kiln_run;
+
+/* `schedule` and `device` outlive the executor. */
+KILN_MUST_USE kiln_error *kiln_executor_create(const kiln_schedule *schedule,
+                                               const kiln_backend *backend, kiln_device *device,
+                                               kiln_executor **out_executor);
+/* Accepts NULL. */
+void kiln_executor_destroy(kiln_executor *executor);
+
+/* Waits for the results unless every argument is on the device. */
+KILN_MUST_USE kiln_error *kiln_executor_run(kiln_executor *executor, const kiln_run *run);
+/* Reads no data, and gives -1 for each size that depends on some. */
+KILN_MUST_USE kiln_error *kiln_executor_infer_shapes(kiln_executor *executor, const kiln_run *run);
+KILN_MUST_USE kiln_error *kiln_executor_wait(kiln_executor *executor);
+
+#endif
