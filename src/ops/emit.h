@@ -21,6 +21,9 @@ kiln_value *kiln_emit_move_axis(kiln_builder *b, kiln_value *x, int from, int to
 kiln_value *kiln_emit_reshape(kiln_builder *b, kiln_value *x, const kiln_dim *dims, int rank);
 kiln_value *kiln_emit_expand(kiln_builder *b, kiln_value *x, const kiln_dim *dims, int rank);
 
+/* Reshapes the `count` axes from `first` on, which is not negative, into `new_count` axes. */
+kiln_value *kiln_emit_splice_dims(kiln_builder *b, kiln_value *x, int first, int count,
+                                  const kiln_dim *dims, int new_count);
 kiln_value *kiln_emit_unsqueeze(kiln_builder *b, kiln_value *x, int axis);
 kiln_value *kiln_emit_squeeze(kiln_builder *b, kiln_value *x, int axis);
 kiln_value *kiln_emit_concat(kiln_builder *b, kiln_value *const *parts, int count, int axis);

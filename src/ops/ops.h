@@ -61,6 +61,10 @@ enum {
 /* Covers the operators of ir/op.h too. NULL for an id that is none. */
 const kiln_op_def *kiln_op_by_id(int id);
 
+/* Element `place` of `indices` as an index into an axis of `size`. Fails if it is out of range. */
+KILN_MUST_USE kiln_error *kiln_read_index(const kiln_view *indices, int64_t place, int64_t size,
+                                          int64_t *out);
+
 /* ---- Pointwise. Operands broadcast as in NumPy. ---- */
 
 /* One function of one to three operands. Lowering turns each into part of a program. */
@@ -135,6 +139,11 @@ typedef struct kiln_pad_attrs {
     kiln_pad_mode mode;
 } kiln_pad_attrs;
 
+/* The input cell that output cell `index` of a padded axis copies, or -1 for the constant. Cropping
+ * comes first, so only the cells that are kept are mirrored or repeated. */
+int64_t kiln_pad_source(kiln_pad_mode mode, int64_t index, int64_t size, int64_t front,
+                        int64_t back);
+
 /* (x, indices) gives x.shape[:axis] + indices.shape[batch_dims:] + x.shape[axis+1:]. */
 extern const kiln_op_def kiln_op_gather;
 typedef struct kiln_gather_attrs {
@@ -182,7 +191,7 @@ typedef struct kiln_reduce_attrs {
     kiln_ints axes;
 } kiln_reduce_attrs;
 
-/* (x) gives int64 and keeps the axis, with size 1. */
+/* (x) gives int64 and keeps the axis, with size 1. NaN wins, as in NumPy. */
 extern const kiln_op_def kiln_op_arg_reduce;
 typedef struct kiln_arg_reduce_attrs {
     int32_t axis;
@@ -307,6 +316,8 @@ typedef struct kiln_rnn_attrs {
     bool reverse;
 } kiln_rnn_attrs;
 
+int kiln_rnn_gate_count(kiln_rnn_cell cell);
+
 /* ---- Sampling. ---- */
 
 typedef enum kiln_interpolation {
@@ -335,7 +346,7 @@ typedef enum kiln_rounding {
 
 /* (x, sizes*, scales*?, roi*?), as in ONNX, over `axes` in any layout. `sizes` and the float32
  * `scales` have one element for each of `axes`, and the float32 `roi` two. Scales only place the
- * samples; absent, they are output size / input size. */
+ * samples; absent, they are output size / input size. Only the nearest cell takes any dtype. */
 extern const kiln_op_def kiln_op_resize;
 typedef struct kiln_resize_attrs {
     kiln_ints axes;
@@ -344,6 +355,9 @@ typedef struct kiln_resize_attrs {
     kiln_rounding rounding;
     float cubic_a, extrapolation;
     bool exclude_outside, antialias;
+    /* Positions are multiplied by input size / output size, as in TensorFlow, instead of divided by
+     * the scale. In float32 the two can pick different nearest cells. */
+    bool by_step;
 } kiln_resize_attrs;
 
 typedef enum kiln_border {
@@ -368,7 +382,8 @@ typedef struct kiln_roi_align_attrs {
     bool take_max, half_pixel;
 } kiln_roi_align_attrs;
 
-/* (x[N, H, W, C], boxes[R, 4], images[R], size*) gives float [R, size..., C], as in TensorFlow. */
+/* (x[N, H, W, C], boxes[R, 4], images[R], size*) gives [R, size..., C], as in TensorFlow.
+ * The result has x's dtype if that is a float, else float32. */
 extern const kiln_op_def kiln_op_crop_and_resize;
 typedef struct kiln_crop_and_resize_attrs {
     kiln_interpolation interpolation;
@@ -391,6 +406,8 @@ typedef struct kiln_top_k_attrs {
  * corners. A box needs a score above `min_score`, and is suppressed by an overlap above `iou`. Of
  * equal scores the lower index wins. A positive `sigma` is TensorFlow's soft NMS. */
 extern const kiln_op_def kiln_op_nms;
+/* The reference kernel's work for one of the B * C rows, with scratch memory of the same size. */
+void kiln_nms_class(const kiln_call *call, int64_t row, void *scratch);
 
 /* (x) gives (int64 coordinates[elements, rank], int64 count[]); rows past the count hold 0. */
 extern const kiln_op_def kiln_op_non_zero;
