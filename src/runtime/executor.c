@@ -37,6 +37,10 @@ kiln_error *kiln_executor_create(const kiln_schedule *schedule, const kiln_backe
     return NULL;
 }
 
+void kiln_executor_observe(kiln_executor *executor, const kiln_observer *observer) {
+    executor->observer = *observer;
+}
+
 static kiln_error *enter(kiln_executor *executor, void *stream) {
     const kiln_backend *backend = executor->pool.backend;
     return backend->enter ? backend->enter(executor->pool.session, stream) : NULL;

@@ -3,6 +3,7 @@
 #define KILN_RUNTIME_EXECUTOR_H
 
 #include "runtime/buffer.h"
+#include "runtime/observer.h"
 #include "runtime/schedule.h"
 
 /* A session, its memory and its plans. One thread at a time. */
@@ -29,6 +30,8 @@ KILN_MUST_USE kiln_error *kiln_executor_create(const kiln_schedule *schedule,
                                                kiln_executor **out_executor);
 /* Accepts NULL. */
 void kiln_executor_destroy(kiln_executor *executor);
+/* Only before the first run. */
+void kiln_executor_observe(kiln_executor *executor, const kiln_observer *observer);
 
 /* Waits for the results unless every argument is on the device. */
 KILN_MUST_USE kiln_error *kiln_executor_run(kiln_executor *executor, const kiln_run *run);

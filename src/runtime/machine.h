@@ -40,6 +40,7 @@ struct kiln_executor {
     kiln_slot **slot_of; /* By value id, while a plan is made; else all NULL. */
     const kiln_run *run; /* The one in progress. */
     double deadline;
+    kiln_observer observer;
 };
 
 static inline kiln_held *kiln_register(const kiln_executor *executor, const kiln_value *value) {

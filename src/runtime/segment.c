@@ -27,6 +27,7 @@ static kiln_error *make_plan(kiln_executor *executor, kiln_cached_plan *cached) 
     if (!cached->plan.steps.count) return NULL;
     cached->was_selected = true;
     KILN_TRY(executor->pool.backend->select(executor->pool.session, &cached->plan));
+    if (executor->observer.keeps_results) cached->plan.reuse_delay = (int)cached->plan.steps.count;
     return kiln_plan_place(&cached->plan);
 }
 
@@ -127,6 +128,9 @@ kiln_error *kiln_run_segment(kiln_executor *executor, const kiln_segment *segmen
     for (size_t i = 0; i < segment->leaving.count; i++) KILN_TRY(bind_leaving(executor, cached, i));
     if (!cached->was_selected) return NULL;
     KILN_TRY(reserve_arena(executor, cached->plan.arena_size));
-    kiln_bindings bindings = {executor->arena, cached->externals};
-    return executor->pool.backend->execute(executor->pool.session, &cached->plan, &bindings);
+    const kiln_observer *observer = &executor->observer;
+    kiln_bindings bindings = {executor->arena, cached->externals, observer->times_steps};
+    KILN_TRY(executor->pool.backend->execute(executor->pool.session, &cached->plan, &bindings));
+    if (!observer->after_plan) return NULL;
+    return observer->after_plan(observer->user, executor->pool.session, &cached->plan, &bindings);
 }
