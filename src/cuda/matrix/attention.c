@@ -1,0 +1,175 @@
+/* Chooses and launches attention: attention.cuh. */
+#include "base/integer.h"
+#include "cuda/matrix/families.h"
+#include "cuda/matrix/source.h"
+
+typedef struct tile {
+    int warps, slabs;
+} tile;
+
+static const tile tiles[] = {{2, 1}, {4, 1}, {8, 1}, {4, 2}, {7, 1}};
+
+enum { KEYS = 64, MAX_DEPTH = 256, MAX_TOKENS = 1 << 30 };
+enum { NO_MASK, MASK_OF_KEYS, MASK_OF_PAIRS };
+
+/* The kernel's `strides` and `problem`. */
+typedef struct strides {
+    int64_t batch, token, head;
+} strides;
+
+typedef struct problem_arguments {
+    int32_t queries, keys;
+    kiln_cuda_divider query_tiles, heads, heads_per_group;
+    float scale;
+    strides q, k, v, output, mask;
+} problem_arguments;
+
+/* A tensor of [batch, token, head, depth], where it lies. */
+typedef struct operand {
+    kiln_cuda_buffer buffer;
+    strides strides;
+    kiln_step *slice; /* The step that it looks through, or NULL. */
+} operand;
+
+typedef struct layout {
+    tile tile;
+    int64_t query_tiles, blocks, shared_bytes, resident_blocks;
+} layout;
+
+static const int64_t *dims_of(const kiln_slot *slot) {
+    return slot->view.shape.dims;
+}
+
+static operand operand_in_place(const kiln_slot *slot) {
+    int64_t head = kiln_cuda_pitch(slot), token = head * dims_of(slot)[2];
+    return (operand){kiln_cuda_slot(slot), {token * dims_of(slot)[1], token, head}, NULL};
+}
+
+/* Reads a third of a merged projection from the whole, through its Slice and any reshaping. */
+static bool look_through_slice(const kiln_slot *slot, operand *out) {
+    const kiln_slot *part = slot;
+    while (!part->producer && part->parent && part->use_count == 1) part = part->parent;
+    kiln_step *step = kiln_private_producer(part, KILN_OP_SLICE);
+    if (!step || step->inputs[0]->pitch || kiln_cuda_alignment(step->inputs[0]) < 16) return false;
+    const kiln_shape *whole = &step->inputs[0]->view.shape, *kept = &part->view.shape;
+    int64_t starts[KILN_MAX_RANK], steps[KILN_MAX_RANK];
+    kiln_view inputs[4];
+    for (int i = 0; i < 4; i++) inputs[i] = step->inputs[i]->view;
+    kiln_slice_resolve(&(kiln_call){step->node->attrs, inputs, 4, &part->view, NULL}, starts,
+                       steps);
+    int cut = -1;
+    for (int axis = 0; axis < whole->rank; axis++) {
+        if (steps[axis] != 1 || (cut >= 0 && kept->dims[axis] != whole->dims[axis])) return false;
+        if (kept->dims[axis] != whole->dims[axis]) cut = axis;
+    }
+    if (cut < 0) return false;
+    int64_t run = kiln_shape_product(kept, cut, kept->rank);
+    int64_t period = kiln_shape_product(whole, cut, whole->rank);
+    int64_t offset = starts[cut] * kiln_shape_product(whole, cut + 1, whole->rank);
+    int64_t heads = dims_of(slot)[2], depth = dims_of(slot)[3];
+    if ((run != heads * depth && run != depth) || period % 8 || offset % 8) return false;
+    int64_t token = run == depth ? heads * period : period;
+    *out = (operand){kiln_cuda_slot(step->inputs[0]),
+                     {token * dims_of(slot)[1], token, run == depth ? period : depth},
+                     step};
+    out->buffer.offset = offset * (int64_t)kiln_dtype_size(slot->view.dtype);
+    return true;
+}
+
+static bool takes_step(const kiln_cuda_target *target, const kiln_step *step) {
+    if (step->node->op->id != KILN_OP_ATTENTION) return false;
+    kiln_dtype dtype = step->outputs[0]->view.dtype;
+    for (int i = 0; i < 4; i++) {
+        const kiln_slot *slot = i < 3 ? step->inputs[i] : step->outputs[0];
+        if (!slot->size || slot->view.dtype != dtype || kiln_cuda_alignment(slot) < 16 ||
+            dims_of(slot)[3] % 8 || dims_of(slot)[3] > MAX_DEPTH || dims_of(slot)[1] > MAX_TOKENS) {
+            return false;
+        }
+    }
+    const kiln_attention_attrs *attrs = step->node->attrs;
+    return kiln_tensor_cores_take(target, dtype) && attrs->scale > 0;
+}
+
+static bool lay_out(const kiln_cuda_target *target, const kiln_step *step, kiln_variant variant,
+                    layout *out) {
+    if (variant.tile >= KILN_COUNT_OF(tiles)) return false;
+    const tile *t = &tiles[variant.tile];
+    const int64_t *q = dims_of(step->inputs[0]);
+    int64_t key_depth = kiln_ceil_div(q[3], 16) * 16;
+    int64_t value_depth = kiln_ceil_div(dims_of(step->inputs[2])[3], 16) * 16;
+    int64_t queries = 16L * t->warps * t->slabs;
+    *out = (layout){.tile = *t, .query_tiles = kiln_ceil_div(q[1], queries)};
+    out->blocks = out->query_tiles * q[0] * q[2];
+    out->shared_bytes = 2 * (queries * (kiln_max(key_depth, value_depth) + 8) +
+                             2L * KEYS * (key_depth + value_depth + 16));
+    int64_t registers = 44 + t->slabs * (key_depth / 4 + value_depth / 2 + KEYS / 2 + 4);
+    out->resident_blocks = kiln_max(1, kiln_min(2048 / t->warps / registers, 4));
+    return out->shared_bytes <= target->shared_per_block && out->blocks <= INT32_MAX &&
+           (registers <= 255 || t->slabs == 1);
+}
+
+static void list(const kiln_cuda_target *target, const kiln_step *step, kiln_shortlist *out) {
+    if (!takes_step(target, step)) return;
+    for (size_t i = 0; i < KILN_COUNT_OF(tiles); i++) {
+        kiln_variant variant = {.tile = (uint8_t)i};
+        layout l;
+        if (!lay_out(target, step, variant, &l)) continue;
+        double waves = (double)kiln_ceil_div(l.blocks, target->multiprocessors);
+        kiln_shortlist_offer(out, variant, waves * (l.tile.warps * l.tile.slabs + 2));
+    }
+}
+
+static void write_source(const kiln_step *step, const layout *l, kiln_text *out) {
+    const kiln_attention_attrs *attrs = step->node->attrs;
+    const kiln_slot *mask = step->inputs[3];
+    const kiln_dim *mask_dims = mask ? step->node->inputs[3]->type.dims : NULL;
+    int kind = !mask ? NO_MASK : kiln_dim_is(mask_dims[2], 1) ? MASK_OF_KEYS : MASK_OF_PAIRS;
+    bool spans_keys = mask && dims_of(mask)[3] == dims_of(step->inputs[1])[1];
+    KILN_DEFINE(out, {"WARPS", l->tile.warps}, {"SLABS", l->tile.slabs},
+                {"KEY_DEPTH", dims_of(step->inputs[0])[3]},
+                {"VALUE_DEPTH", dims_of(step->inputs[2])[3]}, {"IS_CAUSAL", attrs->causal},
+                {"MASK", kind}, {"MASK_SPANS_KEYS", spans_keys},
+                {"BLOCKS_PER_MULTIPROCESSOR", l->resident_blocks});
+    kiln_define_element(out, step->outputs[0]->view.dtype);
+    kiln_define_type(out, "mask_type", mask ? mask->view.dtype : KILN_BOOL);
+    kiln_text_puts(out, "#include \"matrix/attention.cuh\"\n");
+}
+
+static strides mask_strides(const kiln_slot *mask) {
+    if (!mask) return (strides){0};
+    const int64_t *dims = dims_of(mask);
+    int64_t token = kiln_cuda_pitch(mask), head = token * dims[2], batch = head * dims[1];
+    return (strides){dims[0] > 1 ? batch : 0, dims[2] > 1 ? token : 0, dims[1] > 1 ? head : 0};
+}
+
+static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln_variant variant,
+                     kiln_cuda_recipe *recipe) {
+    layout l;
+    if (!takes_step(target, step) || !lay_out(target, step, variant, &l)) return false;
+    write_source(step, &l, &recipe->source);
+    kiln_cuda_geometry geometry = {.grid = {(uint32_t)l.blocks},
+                                   .block = {32 * (uint32_t)l.tile.warps},
+                                   .shared_bytes = (uint32_t)l.shared_bytes};
+    kiln_cuda_add_launch(recipe, "attention", &geometry);
+    operand inputs[3];
+    for (int i = 0; i < 3; i++) {
+        inputs[i] = operand_in_place(step->inputs[i]);
+        if (look_through_slice(step->inputs[i], &inputs[i]))
+            kiln_cuda_merge(recipe, inputs[i].slice);
+        kiln_cuda_pass_address(recipe, inputs[i].buffer);
+    }
+    operand output = operand_in_place(step->outputs[0]);
+    kiln_cuda_pass_address(recipe, kiln_cuda_slot(step->inputs[3]));
+    kiln_cuda_pass_address(recipe, output.buffer);
+    const kiln_attention_attrs *attrs = step->node->attrs;
+    const int64_t *q = dims_of(step->inputs[0]), *k = dims_of(step->inputs[1]);
+    KILN_CUDA_PASS(recipe, problem_arguments, .queries = (int32_t)q[1], .keys = (int32_t)k[1],
+                   .query_tiles = kiln_cuda_divider_of(l.query_tiles),
+                   .heads = kiln_cuda_divider_of(q[2]),
+                   .heads_per_group = kiln_cuda_divider_of(q[2] / k[2]), .scale = attrs->scale,
+                   .q = inputs[0].strides, .k = inputs[1].strides, .v = inputs[2].strides,
+                   .output = output.strides, .mask = mask_strides(step->inputs[3]));
+    return true;
+}
+
+const kiln_matrix_family kiln_attention_family = {list, describe, 4};

@@ -1,0 +1,59 @@
+/* The Hopper product (hopper_product.cuh): what hopper.c launches and hopper_choice.c ranks. */
+#ifndef KILN_CUDA_MATRIX_HOPPER_H
+#define KILN_CUDA_MATRIX_HOPPER_H
+
+#include "cuda/matrix/epilogue.h"
+#include "cuda/matrix/families.h"
+
+typedef struct kiln_hopper_tile {
+    int warpgroups, teams, slabs, columns;
+} kiln_hopper_tile;
+
+extern const kiln_hopper_tile kiln_hopper_tiles[];
+extern const int kiln_hopper_tile_count;
+
+/* A variant's flags. */
+enum {
+    KILN_HOPPER_DIRECT = 1, /* Results leave from the registers, not through TMA. */
+    KILN_HOPPER_PAIR = 2,   /* Two blocks share their weights. */
+    KILN_HOPPER_FOLD = 4    /* The shortcut convolution is a second term of the same sums. */
+};
+
+/* One convolution or matrix product whose sums the kernel adds up. */
+typedef struct kiln_hopper_term {
+    kiln_product product;
+    int64_t width; /* The channels that a tile reads: for groups, all those its filters touch. */
+    int64_t steps_per_tap;
+} kiln_hopper_term;
+
+/* A step as TMA sees it, whatever the variant. */
+typedef struct kiln_hopper_problem {
+    kiln_product product, shortcut;
+    kiln_step *shortcut_step;        /* NULL if there is none to fold. */
+    int64_t cell_height, cell_width; /* Output pixels that each row spreads over. */
+} kiln_hopper_problem;
+
+typedef struct kiln_hopper_layout {
+    kiln_hopper_tile tile;
+    kiln_hopper_term terms[2];
+    kiln_epilogue epilogue;
+    int term_count, rows, depth, split, pair, stages, box_columns;
+    int most_blocks; /* That the registers allow on a multiprocessor. */
+    bool is_staged;
+    int64_t steps, column_tiles, tiles, grid;
+    int result_bytes, shared_bytes;
+} kiln_hopper_layout;
+
+bool kiln_hopper_problem_of(const kiln_cuda_target *target, const kiln_step *step,
+                            kiln_hopper_problem *out);
+/* True if TMA can take the results away. */
+bool kiln_hopper_can_stage(const kiln_hopper_problem *problem);
+/* False if the variant does not fit. The layout points into `problem`. */
+bool kiln_hopper_lay_out(const kiln_cuda_target *target, const kiln_hopper_problem *problem,
+                         kiln_variant variant, kiln_hopper_layout *out);
+/* The first input channel of the tile that starts at filter `column`. */
+int64_t kiln_hopper_first_channel(int64_t column, int64_t group_filters, int64_t group_channels);
+
+void kiln_hopper_list(const kiln_cuda_target *target, const kiln_step *step, kiln_shortlist *out);
+
+#endif

@@ -1,0 +1,225 @@
+/* Which steps the Hopper product takes, and how a variant divides the work and shared memory. */
+#include "base/integer.h"
+#include "cuda/matrix/hopper.h"
+
+const kiln_hopper_tile kiln_hopper_tiles[] = {
+    {1, 1, 1, 16}, {1, 1, 1, 32},  {1, 1, 1, 64},  {1, 1, 1, 96},  {1, 1, 1, 128}, {2, 1, 1, 32},
+    {2, 1, 1, 64}, {2, 1, 1, 96},  {2, 1, 1, 128}, {2, 1, 1, 192}, {2, 1, 1, 256}, {2, 1, 2, 64},
+    {2, 1, 2, 96}, {2, 1, 2, 128}, {3, 1, 1, 128}, {1, 2, 2, 16},  {1, 2, 2, 32},  {1, 2, 2, 64},
+    {1, 2, 2, 96}, {1, 2, 2, 128}, {1, 2, 1, 128}, {1, 2, 1, 192}, {1, 2, 1, 256}, {1, 2, 4, 32},
+    {1, 2, 4, 64}, {1, 2, 1, 160}, {2, 1, 1, 160},
+};
+const int kiln_hopper_tile_count = KILN_COUNT_OF(kiln_hopper_tiles);
+
+enum {
+    MAX_STAGES = 24, /* As in hopper_tiles.cuh. */
+    BARRIER_BYTES = 512,
+    RESERVED_BYTES = 1024, /* The system's share of each block's shared memory. */
+    SPARE_REGISTERS = 40   /* What a thread needs beside its sums. */
+};
+
+/* Windows that tile a picture of few channels, as in a vision transformer: each line of a window
+ * becomes one pixel, and each band of windows one image. */
+static void regard_as_patches(kiln_product *product) {
+    kiln_product_axis *y = &product->axes[KILN_AXIS_Y], *x = &product->axes[KILN_AXIS_X];
+    for (const kiln_product_axis *axis = y; axis <= x; axis++) {
+        if (axis->kernel != axis->stride || axis->dilation != 1 || axis->front ||
+            axis->input != axis->output * axis->kernel) {
+            return;
+        }
+    }
+    if (product->groups > 1 || product->input->pitch) return;
+    product->images *= y->output;
+    product->channels *= x->kernel;
+    product->input_pitch = product->channels;
+    product->taps = y->kernel;
+    *x = (kiln_product_axis){x->output, x->output, 1, 1, 1, 0, 0};
+    *y = (kiln_product_axis){y->kernel, 1, y->kernel, 1, 1, 0, 0};
+}
+
+/* A transposed convolution whose windows do not overlap is one matrix product for each tap. */
+static bool regard_as_cells(kiln_hopper_problem *problem) {
+    kiln_product *product = &problem->product;
+    problem->cell_height = product->axes[KILN_AXIS_Y].kernel;
+    problem->cell_width = product->axes[KILN_AXIS_X].kernel;
+    for (int i = KILN_AXIS_Y; i <= KILN_AXIS_X; i++) {
+        kiln_product_axis *axis = &product->axes[i];
+        if (axis->kernel != axis->stride || axis->dilation != 1 || axis->front ||
+            axis->output != axis->input * axis->kernel) {
+            return false;
+        }
+        *axis = (kiln_product_axis){axis->input, axis->input, 1, 1, 1, 0, 0};
+    }
+    product->rows /= product->taps;
+    return product->groups == 1;
+}
+
+static bool fits_im2col(const kiln_product_axis *axis) {
+    int64_t reach = (axis->kernel - 1) * axis->dilation, upper = axis->back - reach;
+    return axis->stride <= 8 && reach <= 127 && axis->front >= 0 && axis->front <= 127 &&
+           upper >= -127 && upper <= 127;
+}
+
+static bool fits_tma(const kiln_cuda_target *target, const kiln_product *product) {
+    bool has_aligned_weights = product->groups > 1
+                                   ? kiln_slot_is_constant(product->weights)
+                                   : product->channels % 8 == 0 && product->weight_pitch % 8 == 0 &&
+                                         kiln_cuda_alignment(product->weights) == 16;
+    return kiln_product_fits_tensor_cores(product, target) && has_aligned_weights &&
+           product->window_rank < 3 && product->batches == 1 && !product->transposes_input &&
+           !product->transposes_weights && product->input_pitch % 8 == 0 &&
+           kiln_cuda_alignment(product->input) == 16 && fits_im2col(&product->axes[KILN_AXIS_Y]) &&
+           fits_im2col(&product->axes[KILN_AXIS_X]);
+}
+
+static void find_shortcut(const kiln_cuda_target *target, kiln_hopper_problem *problem) {
+    const kiln_product *product = &problem->product;
+    const kiln_slot *addend = kiln_epilogue_operand(product, kiln_epilogue_find_addend(product));
+    if (!addend || product->groups > 1 || product->is_transposed_convolution) return;
+    kiln_step *step = kiln_private_producer(addend, product->step->node->op->id);
+    kiln_product *shortcut = &problem->shortcut;
+    if (step && kiln_product_of(step, shortcut) && fits_tma(target, shortcut) &&
+        !shortcut->epilogue->length && shortcut->groups == 1 &&
+        kiln_product_has_constant_weights(shortcut) &&
+        shortcut->input->view.dtype == product->input->view.dtype) {
+        problem->shortcut_step = step;
+    }
+}
+
+bool kiln_hopper_problem_of(const kiln_cuda_target *target, const kiln_step *step,
+                            kiln_hopper_problem *out) {
+    if (target->family < KILN_CUDA_WGMMA) return false;
+    *out = (kiln_hopper_problem){.cell_height = 1, .cell_width = 1};
+    kiln_product *product = &out->product;
+    if (!kiln_product_of(step, product)) return false;
+    if (product->is_transposed_convolution) {
+        if (!regard_as_cells(out)) return false;
+    } else if (product->window_rank && product->channels % 8) {
+        regard_as_patches(product);
+    }
+    if (!fits_tma(target, product)) return false;
+    find_shortcut(target, out);
+    return true;
+}
+
+int64_t kiln_hopper_first_channel(int64_t column, int64_t group_filters, int64_t group_channels) {
+    return column / group_filters * group_channels / 8 * 8;
+}
+
+static int64_t tile_channels(const kiln_product *product, int columns) {
+    if (product->groups == 1) return product->channels;
+    int64_t group_filters = product->filters / product->groups, widest = 0;
+    for (int64_t column = 0; column < product->filters; column += columns) {
+        int64_t end = kiln_ceil_div(kiln_min(column + columns, product->filters), group_filters);
+        int64_t first = kiln_hopper_first_channel(column, group_filters, product->channels);
+        widest = kiln_max(widest, end * product->channels - first);
+    }
+    return kiln_ceil_div(widest, 8) * 8;
+}
+
+/* A step costs its depth, and about as much again as 24 channels. */
+static int choose_depth(const kiln_hopper_layout *layout) {
+    int best = 0;
+    int64_t best_cost = INT64_MAX;
+    for (int depth = 64; depth >= 16; depth /= 2) {
+        int64_t cost = 0;
+        for (int i = 0; i < layout->term_count; i++) {
+            const kiln_hopper_term *term = &layout->terms[i];
+            cost += term->product.taps * kiln_ceil_div(term->width, depth) * (depth + 24);
+        }
+        if (cost < best_cost) {
+            best = depth;
+            best_cost = cost;
+        }
+    }
+    return best;
+}
+
+static void lay_out_terms(const kiln_hopper_problem *problem, kiln_hopper_layout *out) {
+    for (int i = 0; i < out->term_count; i++) {
+        kiln_hopper_term *term = &out->terms[i];
+        term->product = i ? problem->shortcut : problem->product;
+        term->width = tile_channels(&term->product, out->tile.columns);
+    }
+    out->depth = choose_depth(out);
+    for (int i = 0; i < out->term_count; i++) {
+        kiln_hopper_term *term = &out->terms[i];
+        term->steps_per_tap = kiln_ceil_div(term->width, out->depth);
+        out->steps += term->product.taps * term->steps_per_tap;
+    }
+    out->steps /= problem->cell_height * problem->cell_width;
+}
+
+bool kiln_hopper_can_stage(const kiln_hopper_problem *problem) {
+    const kiln_product *product = &problem->product;
+    return product->output->view.dtype == product->input->view.dtype && product->filters % 8 == 0 &&
+           kiln_cuda_alignment(product->output) == 16 &&
+           (!product->is_transposed_convolution || product->axes[KILN_AXIS_X].input % 16 == 0);
+}
+
+static bool lay_out_results(const kiln_hopper_problem *problem, kiln_variant variant,
+                            kiln_hopper_layout *out) {
+    const kiln_hopper_tile *tile = &out->tile;
+    out->epilogue =
+        (kiln_epilogue){.product = &problem->product, .output = problem->product.output};
+    if (out->term_count > 1) out->epilogue.absorbed = kiln_epilogue_find_addend(&problem->product);
+    out->box_columns = tile->columns % 64 == 0 ? 64 : tile->columns % 32 == 0 ? 32 : 16;
+    if (out->split > 1) {
+        out->result_bytes = out->rows * tile->columns * 4;
+        return tile->teams == 1 && tile->slabs == 1 && out->pair == 1 &&
+               tile->columns / 8 % out->split == 0 && out->steps >= out->split;
+    }
+    if (variant.flags & KILN_HOPPER_DIRECT) return true;
+    out->is_staged = true;
+    out->epilogue.residual = kiln_epilogue_find_residual(&out->epilogue);
+    out->result_bytes = tile->teams * out->rows * tile->columns * 2;
+    return kiln_hopper_can_stage(problem);
+}
+
+/* Each quarter of a multiprocessor has 512 registers for each lane. */
+static int most_blocks(const kiln_hopper_tile *tile) {
+    int warps = 4 * tile->warpgroups * tile->teams + 2;
+    int registers = tile->slabs * tile->columns / 2 + SPARE_REGISTERS;
+    return (int)kiln_min(512 / registers * 4 / warps, tile->warpgroups * tile->teams > 1 ? 2 : 3);
+}
+
+static bool lay_out_stages(const kiln_cuda_target *target, int blocks, kiln_hopper_layout *out) {
+    int cluster = out->split * out->pair;
+    int64_t places = (int64_t)target->multiprocessors * blocks / cluster;
+    int64_t clusters = out->split > 1 ? out->tiles : kiln_min(out->tiles, kiln_max(places, 1));
+    out->grid = clusters * cluster;
+    int64_t steps = kiln_ceil_div(out->steps, out->split) * kiln_ceil_div(out->tiles, clusters);
+    int64_t budget = kiln_min(target->shared_per_multiprocessor / blocks - RESERVED_BYTES,
+                              target->shared_per_block);
+    int stage_bytes =
+        (int)kiln_round_up((size_t)(out->rows + out->tile.columns) * 2 * out->depth, 1024);
+    int64_t room = (budget - out->result_bytes - BARRIER_BYTES) / stage_bytes;
+    out->stages = (int)kiln_min(kiln_min(room, steps), MAX_STAGES);
+    out->shared_bytes = out->stages * stage_bytes + out->result_bytes + BARRIER_BYTES;
+    return room >= kiln_min(steps, out->steps > 2 ? 3 : 2) && out->grid < 1 << 26;
+}
+
+bool kiln_hopper_lay_out(const kiln_cuda_target *target, const kiln_hopper_problem *problem,
+                         kiln_variant variant, kiln_hopper_layout *out) {
+    bool folds = variant.flags & KILN_HOPPER_FOLD;
+    if (variant.tile >= kiln_hopper_tile_count || variant.split < 1 || variant.split > 8 ||
+        (folds && !problem->shortcut_step)) {
+        return false;
+    }
+    const kiln_hopper_tile *tile = &kiln_hopper_tiles[variant.tile];
+    *out = (kiln_hopper_layout){
+        .tile = *tile,
+        .term_count = folds ? 2 : 1,
+        .rows = 64 * tile->warpgroups * tile->slabs,
+        .split = variant.split,
+        .pair = variant.flags & KILN_HOPPER_PAIR ? 2 : 1,
+        .most_blocks = most_blocks(tile),
+        .column_tiles = kiln_ceil_div(problem->product.filters, tile->columns),
+    };
+    if (variant.blocks < 1 || variant.blocks > out->most_blocks) return false;
+    out->tiles = kiln_ceil_div(problem->product.rows, (int64_t)out->rows * out->pair) *
+                 out->column_tiles * problem->cell_height * problem->cell_width;
+    if (out->tiles > 1 << 30) return false;
+    lay_out_terms(problem, out);
+    return lay_out_results(problem, variant, out) && lay_out_stages(target, variant.blocks, out);
+}

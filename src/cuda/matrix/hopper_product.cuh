@@ -1,0 +1,188 @@
+/* Convolutions and matrix products on Hopper: a persistent, warp-specialised implicit GEMM.
+ *
+ * One warp loads inputs and one loads weights, by TMA, into a ring of stages. A team of WARPGROUPS
+ * multiplies one tile at a time, each warpgroup taking SLABS slabs of 64 rows by COLUMNS. Two TEAMS
+ * take turns, so that one's epilogue runs beside the other's products. In a cluster, either SPLIT
+ * blocks share the steps of one tile, or a PAIR of blocks shares the weights of two tiles.
+ *
+ * The host (hopper.c) defines those constants, `epilogue`, the biases' types and multiply_slab().
+ */
+#include "matrix/hopper_results.cuh"
+
+/* Sums start from the bias, which can be read while the kernel before is still running. */
+DEVICE void start_sums(const problem &p, const bias0_type *bias0, const bias1_type *bias1,
+                       const tile &at, tile_sums &sums) {
+    const u32 first = at.column + threadIdx.x % 4 * 2;
+    const int count = SPLIT > 1 && cluster_rank() ? 0 : p.columns - first;
+    UNROLL for (int i = 0; i < COLUMNS / 4; i += RUN) {
+        const int offset = i / 2 * 8 + i % 2;
+        f32 bias[RUN];
+        UNROLL for (int j = 0; j < RUN; j++) bias[j] = -0.0f;
+        if (offset < count) {
+            add_bias(bias0 + first, offset, bias);
+            add_bias(bias1 + first, offset, bias);
+        }
+        UNROLL for (int j = 0; j < 2 * SLABS * RUN; j++) {
+            sums[j / RUN / 2][i / 2 * 4 + j / RUN % 2 * 2 + i % 2 + j % RUN] = bias[j % RUN];
+        }
+    }
+}
+
+DEVICE void multiply_stage(u32 stage, u32 warp, tile_sums &sums) {
+    const u64 inputs =
+        describe_box<LINE_BYTES>(stage + warp / 4 % WARPGROUPS * SLABS * 64 * LINE_BYTES);
+    const u64 weights = describe_box<LINE_BYTES>(stage + INPUT_BYTES);
+    open_product_group();
+    UNROLL for (int k = 0; k < DEPTH / 16; k++) {
+        UNROLL for (int slab = 0; slab < SLABS; slab++) {
+            multiply_slab(sums[slab], inputs + (slab * 64 * LINE_BYTES + 32 * k) / 16,
+                          weights + 32 * k / 16);
+        }
+    }
+    close_product_group();
+}
+
+DEVICE void release_stage(const shared_layout &shared, u32 stage) {
+    const u32 lane = threadIdx.x % 32;
+    if (PAIR > 1 && lane < PAIR) shared.empty(stage).arrive_in_block(lane);
+    if (PAIR == 1 && lane == 0) shared.empty(stage).arrive();
+}
+
+DEVICE void await_turn(u32 team) {
+    if (team)
+        asm volatile("bar.sync 2, 256;" ::: "memory");
+    else
+        asm volatile("bar.sync 1, 256;" ::: "memory");
+}
+
+DEVICE void pass_turn(u32 team) {
+    if (team)
+        asm volatile("bar.arrive 1, 256;" ::: "memory");
+    else
+        asm volatile("bar.arrive 2, 256;" ::: "memory");
+}
+
+DEVICE void compute_tiles(const problem &p, const shared_layout &shared, const epilogue &finish,
+                          const bias0_type *bias0, const bias1_type *bias1,
+                          const tensor_map &output, const tensor_map &residual, u32 warp) {
+    const step_range range(p);
+    const u32 steps = range.end - range.begin, team = TEAMS > 1 ? warp / 4 : 0;
+    const u32 first = first_tile() + team * tile_stride();
+    staging boxes(shared, warp);
+    ring_position ring;
+    if (!p.weights_are_constant) await_inputs();
+    for (u32 index = first; index < p.tiles; index += TEAMS * tile_stride()) {
+        const tile at(p, index);
+        tile_sums sums;
+        start_sums(p, bias0, bias1, at, sums);
+        UNROLL for (int slab = 0; slab < SLABS; slab++) pin(sums[slab]);
+        if (index == first) await_inputs();
+        /* A lone team lets its last tile's stores drain behind the first products. */
+        const bool fetches_late = TEAMS == 1 && index != first && steps > 4;
+        if (HAS_RESIDUAL && !fetches_late) boxes.fetch_residual(p, residual, at);
+        if (TEAMS > 1 && index != first_tile()) {
+            ring.skip(p, steps);
+            await_turn(team);
+        }
+        u32 previous = 0;
+        _Pragma("unroll 1") for (u32 step = 0; step < steps; step++) {
+            shared.full(ring.stage).wait(ring.parity);
+            multiply_stage(shared.stages + ring.stage * STAGE_BYTES, warp, sums);
+            await_product_groups<1>();
+            if (step) release_stage(shared, previous);
+            if (HAS_RESIDUAL && fetches_late && step == 2) boxes.fetch_residual(p, residual, at);
+            previous = ring.stage;
+            ring.advance(p);
+        }
+        if (TEAMS > 1 && index + tile_stride() < p.tiles) pass_turn(team);
+        await_product_groups<0>();
+        UNROLL for (int slab = 0; slab < SLABS; slab++) pin(sums[slab]);
+        release_stage(shared, previous);
+        if constexpr (SPLIT > 1)
+            write_split(p, shared, finish, at, warp, sums);
+        else if constexpr (IS_STAGED)
+            boxes.write(p, finish, output, at, sums);
+        else
+            write_directly(p, finish, at, warp, sums);
+    }
+    if (IS_STAGED) await_stored_boxes();
+}
+
+DEVICE void init_barriers(const problem &p, const shared_layout &shared, u32 warp) {
+    if (warp == 0 && elect_one_lane()) {
+        _Pragma("unroll 1") for (u32 stage = 0; stage < p.stages; stage++) {
+            shared.full(stage).init(2);
+            shared.empty(stage).init(4 * WARPGROUPS * PAIR);
+        }
+        if (HAS_RESIDUAL) {
+            UNROLL for (int i = 0; i < MATH_WARPS; i++) shared.delivered(i).init(1);
+        } else if (SPLIT > 1) {
+            shared.delivered(0).init(1);
+            shared.delivered(0).expect(RESULT_BYTES);
+        }
+        publish_barriers();
+    }
+    __syncthreads();
+    if (CLUSTER > 1) sync_cluster();
+}
+
+#define MAP const __grid_constant__ tensor_map
+
+extern "C" __global__ void __launch_bounds__(32 * (MATH_WARPS + 2), BLOCKS_PER_MULTIPROCESSOR)
+    hopper_product(MAP inputs0, MAP weights0,
+#if TERMS > 1
+                   MAP inputs1, MAP weights1,
+#endif
+#if IS_STAGED
+                   MAP output_map,
+#endif
+#if HAS_RESIDUAL
+                   MAP residual_map,
+#endif
+                   const char *weights, const bias0_type *bias0, const bias1_type *bias1,
+                   const __grid_constant__ problem p, EPILOGUE_PARAMETERS) {
+#if TERMS == 1
+    const tensor_map &inputs1 = inputs0, &weights1 = weights0;
+#endif
+#if !IS_STAGED
+    const tensor_map &output_map = inputs0;
+#endif
+#if !HAS_RESIDUAL
+    const tensor_map &residual_map = output_map;
+#endif
+    extern __shared__ __align__(1024) char memory[];
+    const shared_layout shared(p, memory);
+    const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+    release_dependents();
+    if (warp == MATH_WARPS && elect_one_lane()) {
+        prefetch_map(weights0), prefetch_map(inputs0);
+        if (TERMS > 1) prefetch_map(weights1), prefetch_map(inputs1);
+        if (IS_STAGED) prefetch_map(output_map);
+        if (HAS_RESIDUAL) prefetch_map(residual_map);
+    }
+    init_barriers(p, shared, warp);
+
+    ring_position ring;
+    if (warp < MATH_WARPS) {
+        compute_tiles(p, shared, epilogue{EPILOGUE_ARGUMENTS}, bias0, bias1, output_map,
+                      residual_map, warp);
+    } else if (warp == MATH_WARPS) {
+        prefetch_weights(p, weights);
+        if (elect_one_lane()) {
+            for (u32 index = first_tile(); index < p.tiles; index += tile_stride()) {
+                const tile at(p, index);
+                load_inputs(p, shared, p.terms[0], inputs0, at, ring, index == first_tile());
+                if (TERMS > 1) load_inputs(p, shared, p.terms[TERMS - 1], inputs1, at, ring, false);
+            }
+        }
+    } else if (elect_one_lane()) {
+        if (!p.weights_are_constant) await_inputs();
+        for (u32 index = first_tile(); index < p.tiles; index += tile_stride()) {
+            const tile at(p, index);
+            load_weights(p, shared, p.terms[0], weights0, at, ring);
+            if (TERMS > 1) load_weights(p, shared, p.terms[TERMS - 1], weights1, at, ring);
+        }
+    }
+    /* A block's barriers must outlast its partner's arrivals. */
+    if (PAIR > 1) sync_cluster();
+}

@@ -1,0 +1,151 @@
+/* The three ways in which the Hopper product's sums leave. See hopper_product.cuh. */
+#pragma once
+
+#include "matrix/hopper_tiles.cuh"
+
+typedef f32 tile_sums[SLABS][COLUMNS / 2];
+
+/* The first of the 16 rows that a warp holds of a slab. */
+DEVICE u32 warp_row(const tile &at, u32 warp, int slab) {
+    return at.row + (warp / 4 % WARPGROUPS * SLABS + slab) * 64 + warp % 4 * 16;
+}
+
+/* A place in the output, seen as [line][column within a cell][channel]. */
+struct output_place {
+    u32 line, cell_x;
+
+    METHOD output_place(const problem &p, const tile &at, u32 row) : line(row), cell_x(0) {
+        if (!SPREADS) return;
+        const u32 y = row / p.input_width * p.cell_height + at.cell_tap / p.cell_width;
+        line = y * p.input_width.divisor + row % p.input_width;
+        cell_x = at.cell_tap % p.cell_width;
+    }
+    METHOD u32 row(const problem &p) const {
+        return SPREADS ? line * p.cell_width.divisor + cell_x : line;
+    }
+};
+
+/* Runs the epilogue on two neighbours. Places beyond the result read the operands at its edge. */
+DEVICE void finish_pair(const problem &p, const epilogue &finish, const tile &at, u32 row,
+                        u32 column, f32 *sums, const f32 *residual) {
+    const u32 output_row = output_place(p, at, min(row, p.rows - 1)).row(p);
+    UNROLL for (int i = 0; i < 2; i += RUN) {
+        finish.apply(output_row, min(column + i, p.columns - RUN), *(f32(*)[RUN])(sums + i),
+                     residual + i);
+    }
+}
+
+/* Finishes COUNT neighbouring 16x8 blocks and stores them from the registers. */
+template <int COUNT>
+DEVICE void write_blocks(const problem &p, const epilogue &finish, const tile &at, u32 first_row,
+                         u32 first_column, f32 *sums) {
+    const u32 lane = threadIdx.x % 32;
+    first_row += lane / 4;
+    first_column += lane % 4 * 2;
+    UNROLL for (int i = 0; i < 2 * COUNT; i++) {
+        finish_pair(p, finish, at, first_row + i % 2 * 8, first_column + i / 2 * 8, sums + 2 * i,
+                    sums);
+    }
+    UNROLL for (int i = 0; i < 4 * COUNT; i += RUN) {
+        const u32 row = first_row + i / 2 % 2 * 8, column = first_column + i / 4 * 8 + i % 2;
+        if (row < p.rows && column < p.columns) {
+            finish.store(output_place(p, at, row).row(p), column, *(f32(*)[RUN])(sums + i));
+        }
+    }
+}
+
+DEVICE void write_directly(const problem &p, const epilogue &finish, const tile &at, u32 warp,
+                           tile_sums &sums) {
+    constexpr int COUNT = COLUMNS % 32 ? 2 : 4;
+    UNROLL for (int slab = 0; slab < SLABS; slab++) {
+        UNROLL for (int block = 0; block < COLUMNS / 8; block += COUNT) {
+            write_blocks<COUNT>(p, finish, at, warp_row(at, warp, slab), at.column + 8 * block,
+                                sums[slab] + 4 * block);
+        }
+    }
+}
+
+/* Each block of the cluster gets all the partial sums of some columns, and adds them in order. */
+DEVICE void write_split(const problem &p, const shared_layout &shared, const epilogue &finish,
+                        const tile &at, u32 warp, tile_sums &sums) {
+    constexpr int OWNED = COLUMNS / 8 / SPLIT, PLANE_BYTES = MATH_WARPS * 32 * 16;
+    const u32 rank = cluster_rank(), mine = shared.results + threadIdx.x * 16;
+    UNROLL for (int block = 0; block < COLUMNS / 8; block++) {
+        send_to_block(block / OWNED, mine + (rank * OWNED + block % OWNED) * PLANE_BYTES,
+                      sums[0] + 4 * block, shared.delivered(0));
+    }
+    shared.delivered(0).wait_for_cluster(0);
+    const auto *parts = (const pack<f32, 4> *)__cvta_shared_to_generic(mine);
+    f32 totals[4 * OWNED] = {};
+    UNROLL for (int plane = 0; plane < SPLIT * OWNED; plane++) {
+        const pack<f32, 4> part = parts[plane * (PLANE_BYTES / 16)];
+        UNROLL for (int i = 0; i < 4; i++) totals[plane % OWNED * 4 + i] += part.at[i];
+    }
+    write_blocks<OWNED>(p, finish, at, warp_row(at, warp, 0), at.column + rank * OWNED * 8, totals);
+}
+
+/* A warp's own boxes of 16 rows in shared memory. TMA brings the residual into them, the warp
+ * replaces it with the result, and TMA takes that away. One lane makes all the TMA calls. */
+struct staging {
+    static constexpr int BOXES = COLUMNS / BOX_COLUMNS, BOX_BYTES = 16 * BOX_COLUMNS * 2;
+    u32 warp, address, parity = 0;
+    barrier delivered;
+
+    METHOD staging(const shared_layout &shared, u32 warp)
+        : warp(warp), address(shared.results + warp * SLABS * BOXES * BOX_BYTES),
+          delivered(shared.delivered(warp)) {
+    }
+
+    METHOD void fetch_residual(const problem &p, const tensor_map &map, const tile &at) const {
+        if (elect_one_lane()) {
+            await_stored_boxes();
+            delivered.expect(SLABS * BOXES * BOX_BYTES);
+            UNROLL for (int box = 0; box < SLABS * BOXES; box++) {
+                const output_place place(p, at, warp_row(at, warp, box / BOXES));
+                load_box(address + box * BOX_BYTES, map, at.column + box % BOXES * BOX_COLUMNS,
+                         place.line, place.cell_x, delivered);
+            }
+        }
+        __syncwarp();
+    }
+
+    METHOD void fill_box(const problem &p, const epilogue &finish, const tile &at, u32 box, u32 row,
+                         u32 column, f32 *sums) const {
+        const u32 lane = threadIdx.x % 32;
+        UNROLL for (int part = 0; part < BOX_COLUMNS / 16; part++) {
+            const u32 place = box + swizzle<2 * BOX_COLUMNS>(lane % 16 * 2 * BOX_COLUMNS +
+                                                             lane / 16 * 16 + part * 32);
+            u32 pairs[4] = {};
+            if (HAS_RESIDUAL) load_matrices(pairs, place);
+            UNROLL for (int i = 0; i < 4; i++) {
+                f32 residual[2], *pair = sums + 8 * part + 2 * i;
+                widen_pair(pairs[i], residual);
+                finish_pair(p, finish, at, row + lane / 4 + i % 2 * 8,
+                            column + 16 * part + i / 2 * 8 + lane % 4 * 2, pair, residual);
+                pairs[i] = round_pair(pair[0], pair[1]);
+            }
+            store_matrices(place, pairs);
+        }
+    }
+
+    METHOD void write(const problem &p, const epilogue &finish, const tensor_map &map,
+                      const tile &at, tile_sums &sums) {
+        if (HAS_RESIDUAL) {
+            delivered.wait(parity);
+            parity ^= 1;
+        } else {
+            await_stored_boxes();
+            __syncwarp();
+        }
+        UNROLL for (int i = 0; i < SLABS * BOXES; i++) {
+            const u32 box = address + i * BOX_BYTES, row = warp_row(at, warp, i / BOXES);
+            const u32 column = at.column + i % BOXES * BOX_COLUMNS;
+            fill_box(p, finish, at, box, row, column,
+                     sums[i / BOXES] + i % BOXES * BOX_COLUMNS / 2);
+            publish_shared_writes();
+            __syncwarp();
+            const output_place place(p, at, row);
+            if (elect_one_lane()) store_box(map, column, place.line, place.cell_x, box);
+        }
+    }
+};

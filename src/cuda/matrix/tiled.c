@@ -1,0 +1,204 @@
+/* Chooses and launches the tiled product: tiled_product.cuh. */
+#include <math.h>
+
+#include "base/integer.h"
+#include "cuda/matrix/epilogue.h"
+#include "cuda/matrix/families.h"
+#include "cuda/matrix/source.h"
+
+typedef struct tile {
+    int rows, columns, warps_down, warps_across;
+    int line_bytes; /* A step's depth. */
+    int stages, blocks;
+} tile;
+
+static const tile tiles[] = {
+    {32, 32, 2, 2, 128, 4, 4},  {64, 16, 4, 1, 64, 3, 4},    {64, 32, 2, 2, 128, 3, 4},
+    {64, 64, 2, 2, 64, 3, 4},   {64, 64, 2, 2, 128, 4, 3},   {128, 32, 4, 1, 64, 3, 3},
+    {128, 64, 2, 2, 64, 4, 3},  {128, 64, 2, 2, 128, 3, 2},  {128, 128, 2, 4, 64, 3, 1},
+    {128, 128, 2, 2, 64, 4, 2}, {128, 128, 2, 2, 128, 3, 2}, {256, 128, 4, 2, 128, 3, 1},
+};
+
+enum { MAX_SPLIT = 16 };
+
+/* The kernel's `axis` and `problem`. */
+typedef struct axis_arguments {
+    kiln_cuda_divider output, kernel, stride;
+    int32_t input, dilation, front;
+} axis_arguments;
+
+typedef struct problem_arguments {
+    uint32_t rows, columns, depth;
+    kiln_cuda_divider column_tiles, row_tiles, groups, channels;
+    uint32_t split;
+    int64_t input_pitch, weight_pitch;
+    kiln_row_map input_batches, weight_batches;
+    axis_arguments axes[KILN_MAX_SPATIAL_RANK];
+} problem_arguments;
+
+typedef struct layout {
+    tile tile;
+    kiln_dtype element;
+    int depth, input_run, weight_run, window_rank, shared_bytes;
+    int64_t columns, row_tiles, column_tiles, tiles, steps;
+} layout;
+
+static int threads_of(const tile *t) {
+    return 32 * t->warps_down * t->warps_across;
+}
+
+/* Operand `index` moves in runs along its last axis, within one group. */
+static int run_of(const kiln_product *product, int index, kiln_dtype element) {
+    const kiln_slot *slot = product->step->inputs[index];
+    int64_t length = slot->view.shape.dims[slot->view.shape.rank - 1];
+    if (product->window_rank) length = product->channels * (index ? product->taps : 1);
+    return kiln_run_width(slot, product->step->node->inputs[index], length,
+                          16 / (int)kiln_dtype_size(element));
+}
+
+static bool lay_out(const kiln_cuda_target *target, const kiln_product *product,
+                    kiln_variant variant, layout *out) {
+    if (variant.tile >= KILN_COUNT_OF(tiles) || !variant.split || variant.split > MAX_SPLIT) {
+        return false;
+    }
+    const tile *t = &tiles[variant.tile];
+    bool uses_tensor_cores = kiln_product_fits_tensor_cores(product, target);
+    kiln_dtype element = uses_tensor_cores ? product->input->view.dtype : KILN_F32;
+    *out = (layout){
+        .tile = *t,
+        .element = element,
+        .depth = t->line_bytes / (int)kiln_dtype_size(element),
+        .input_run = run_of(product, 0, element),
+        .weight_run = run_of(product, 1, element),
+        .window_rank = kiln_product_has_window(product) ? product->window_rank : 0,
+        .columns = product->filters / product->groups,
+        .row_tiles = kiln_ceil_div(product->rows, t->rows),
+    };
+    /* Without asynchronous copies, further stages hide nothing. */
+    if (target->architecture < 80) out->tile.stages = 2;
+    out->column_tiles = kiln_ceil_div(out->columns, t->columns);
+    out->tiles = out->row_tiles * out->column_tiles * product->groups * product->batches;
+    out->steps = kiln_ceil_div(product->taps * product->channels, out->depth);
+    int stage_bytes = (t->rows + t->columns) * (t->line_bytes + 16);
+    int slab_bytes = t->warps_down * 16 * (t->columns + 8 * t->warps_across) * 4;
+    out->shared_bytes = (int)kiln_max((int64_t)out->tile.stages * stage_bytes, slab_bytes);
+
+    int sums = t->rows * t->columns / threads_of(t);
+    int loads = (t->rows / out->input_run + t->columns / out->weight_run) * out->depth;
+    return out->shared_bytes + 16 * (t->rows + 1) <= target->shared_per_block &&
+           out->tiles <= INT32_MAX && out->steps < INT32_MAX / MAX_SPLIT &&
+           sums <= (uses_tensor_cores ? 128 : 64) && loads <= 40 * threads_of(t) &&
+           (variant.split == 1 || (sums <= 64 && variant.split <= out->steps));
+}
+
+/* In clocks, from the rates of an H100. */
+static double estimate(const kiln_cuda_target *target, const layout *l, int split) {
+    const tile *t = &l->tile;
+    double area = t->rows * t->columns, depth = l->depth;
+    double fragments = (t->rows * t->warps_across + t->columns * t->warps_down) * t->line_bytes;
+    double math = fmax(area * depth / (l->element == KILN_F32 ? 110 : 1200), fragments / 128);
+    double copies = ((double)t->rows / l->input_run + (double)t->columns / l->weight_run) * depth;
+    double step = math + copies / 5;
+    double waves = (double)kiln_ceil_div(l->tiles * split, target->multiprocessors);
+    double steps = (double)kiln_ceil_div(l->steps, split);
+    double latency = steps * 200 * ceil(waves / t->blocks);
+    return waves * (steps * step + area / 8) + latency + (split > 1 ? 2000 + split * area / 16 : 0);
+}
+
+static void list(const kiln_cuda_target *target, const kiln_step *step, kiln_shortlist *out) {
+    kiln_product product;
+    if (!kiln_product_of(step, &product)) return;
+    for (size_t i = 0; i < KILN_COUNT_OF(tiles); i++) {
+        for (int split = 1; split <= MAX_SPLIT; split *= 2) {
+            kiln_variant variant = {.tile = (uint8_t)i, .split = (uint8_t)split};
+            layout l;
+            if (!lay_out(target, &product, variant, &l)) break;
+            if (split > 1 &&
+                (l.tiles * split > 3L * target->multiprocessors || l.steps < 3L * split)) {
+                break;
+            }
+            kiln_shortlist_offer(out, variant, estimate(target, &l, split));
+        }
+    }
+}
+
+static void write_source(const kiln_epilogue *epilogue, const layout *l, kiln_cuda_recipe *recipe) {
+    const kiln_product *product = epilogue->product;
+    const tile *t = &l->tile;
+    kiln_text *out = &recipe->source;
+    int run = kiln_epilogue_run_width(epilogue, 8);
+    while (l->columns % run) run /= 2;
+    KILN_DEFINE(out, {"ROWS", t->rows}, {"COLUMNS", t->columns}, {"DEPTH", l->depth},
+                {"WARPS_DOWN", t->warps_down}, {"WARPS_ACROSS", t->warps_across},
+                {"STAGES", t->stages}, {"BLOCKS_PER_MULTIPROCESSOR", t->blocks},
+                {"USES_TENSOR_CORES", l->element != KILN_F32}, {"WINDOW_RANK", l->window_rank},
+                {"IS_TRANSPOSED_CONVOLUTION", product->is_transposed_convolution},
+                {"TRANSPOSES_INPUT", product->transposes_input},
+                {"TRANSPOSES_WEIGHTS", product->transposes_weights}, {"INPUT_RUN", l->input_run},
+                {"WEIGHT_RUN", l->weight_run}, {"RUN", run},
+                {"MAY_SPLIT", t->rows * t->columns <= 64 * threads_of(t)});
+    kiln_define_element(out, l->element);
+    kiln_define_type(out, "input_type", product->input->view.dtype);
+    kiln_define_type(out, "weight_type", product->weights->view.dtype);
+    kiln_epilogue_write(epilogue, recipe);
+    kiln_text_puts(out, "#include \"matrix/tiled_product.cuh\"\n");
+}
+
+static void pass_problem(const kiln_product *product, const layout *l, int split,
+                         kiln_cuda_recipe *recipe) {
+    problem_arguments arguments = {
+        .rows = (uint32_t)product->rows,
+        .columns = (uint32_t)l->columns,
+        .depth = (uint32_t)(product->taps * product->channels),
+        .column_tiles = kiln_cuda_divider_of(l->column_tiles),
+        .row_tiles = kiln_cuda_divider_of(l->row_tiles),
+        .groups = kiln_cuda_divider_of(product->groups),
+        .channels = kiln_cuda_divider_of(product->channels),
+        .split = (uint32_t)split,
+        .input_pitch = product->input_pitch,
+        .weight_pitch = product->weight_pitch,
+        .input_batches = product->input_batches,
+        .weight_batches = product->weight_batches,
+    };
+    for (int i = 0; i < l->window_rank; i++) {
+        const kiln_product_axis *axis = &product->axes[KILN_MAX_SPATIAL_RANK - l->window_rank + i];
+        arguments.axes[i] = (axis_arguments){kiln_cuda_divider_of(axis->output),
+                                             kiln_cuda_divider_of(axis->kernel),
+                                             kiln_cuda_divider_of(axis->stride),
+                                             (int32_t)axis->input,
+                                             (int32_t)axis->dilation,
+                                             (int32_t)axis->front};
+    }
+    kiln_cuda_pass_value(recipe, &arguments, sizeof arguments);
+}
+
+static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln_variant variant,
+                     kiln_cuda_recipe *recipe) {
+    kiln_product product;
+    layout l;
+    if (!kiln_product_of(step, &product) || !lay_out(target, &product, variant, &l)) return false;
+    /* Partial sums take memory, and gain nothing once the tiles alone fill the card. */
+    int split = l.tiles > 2L * target->multiprocessors ? 1 : variant.split;
+    kiln_epilogue epilogue = {.product = &product, .output = product.output};
+    write_source(&epilogue, &l, recipe);
+    kiln_cuda_geometry geometry = {.grid = {(uint32_t)l.tiles, (uint32_t)split},
+                                   .block = {(uint32_t)threads_of(&l.tile)},
+                                   .shared_bytes = (uint32_t)l.shared_bytes};
+    kiln_cuda_add_launch(recipe, "tiled_product", &geometry);
+    kiln_cuda_pass_address(recipe, kiln_cuda_slot(product.input));
+    kiln_cuda_pass_address(recipe, kiln_cuda_slot(product.weights));
+    kiln_cuda_pass_address(recipe, kiln_cuda_slot(product.bias));
+    kiln_cuda_buffer partials = {0}, arrivals = {0};
+    if (split > 1) {
+        partials =
+            kiln_cuda_scratch(recipe, (size_t)l.tiles * split * l.tile.rows * l.tile.columns * 4);
+        arrivals = kiln_cuda_counters(recipe, (size_t)l.tiles);
+    }
+    kiln_cuda_pass_address(recipe, partials);
+    kiln_cuda_pass_address(recipe, arrivals);
+    pass_problem(&product, &l, split, recipe);
+    kiln_epilogue_pass(&epilogue, recipe);
+    return true;
+}
+
+const kiln_matrix_family kiln_tiled_family = {list, describe, 5};

@@ -1,0 +1,70 @@
+/* A warp's tensor-core instructions, from sm_75 on. The including source
+ * defines `element` as f16 or bf16, and ELEMENT as that name in quotes.
+ *
+ * Of each 16x8 block of sums, lane 4g + t holds columns 2t and 2t + 1 of rows g and g + 8. */
+#pragma once
+
+DEVICE u32 shared_address(const void *pointer) {
+    return (u32)__cvta_generic_to_shared(pointer);
+}
+
+DEVICE u32 round_pair(f32 low, f32 high) {
+#if __CUDA_ARCH__ >= 800
+    u32 pair;
+    asm("cvt.rn." ELEMENT "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+#else
+    return narrow<element>(low).bits | (u32)narrow<element>(high).bits << 16;
+#endif
+}
+
+DEVICE void widen_pair(u32 pair, f32 (&values)[2]) {
+    values[0] = widen(element{(u16)pair});
+    values[1] = widen(element{(u16)(pair >> 16)});
+}
+
+/* Four 8x8 matrices. Lanes 8i to 8i + 7 name the rows of matrix i. */
+DEVICE void load_matrices(u32 (&to)[4], u32 row_address) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(row_address)
+                 : "memory");
+}
+
+DEVICE void load_transposed_matrices(u32 (&to)[4], u32 row_address) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(row_address)
+                 : "memory");
+}
+
+/* sums[16x8] += a[16x16] b[16x8] */
+DEVICE void multiply_block(f32 *sums, const u32 (&a)[4], u32 b_low, u32 b_high) {
+#if __CUDA_ARCH__ >= 800
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." ELEMENT "." ELEMENT ".f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high));
+#else
+    UNROLL for (int half = 0; half < 2; half++) {
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+            "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+            : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+            : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half ? b_high : b_low));
+    }
+#endif
+}
+
+/* Passes NaN on. */
+DEVICE u32 greater_pair(u32 a, u32 b) {
+#if __CUDA_ARCH__ >= 800
+    asm("max.NaN." ELEMENT "x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+#else
+    f32 x[2], y[2];
+    widen_pair(a, x);
+    widen_pair(b, y);
+    UNROLL for (int i = 0; i < 2; i++) x[i] = x[i] > y[i] || x[i] != x[i] ? x[i] : y[i];
+    return round_pair(x[0], x[1]);
+#endif
+}
