@@ -5,8 +5,10 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "api/options.h"
 #include "engine/file.h"
 #include "kiln/engine.h"
+#include "lower/lower.h"
 #include "runtime/schedule.h"
 
 struct kiln_engine {
@@ -23,10 +25,21 @@ struct kiln_engine {
     int ordinal;
     char device_name[24];
     kiln_port *inputs, *outputs;
+    kiln_text own_cache; /* What `contents.cache` points to, if this process compiled it. */
     bool was_refitted; /* It was built for another kind of device. */
     pthread_mutex_t weight_check;
     atomic_bool weights_are_checked;
 };
+
+/* An engine with one reference and no contents. NULL if memory ran out. */
+kiln_engine *kiln_engine_create(kiln_log log);
+kiln_target kiln_target_of(const kiln_backend *backend);
+/* Makes an engine whose contents are lowered for `device` ready to run. With `is_building`, kernels
+ * are compiled and tuned, and become the contents' cache. */
+KILN_MUST_USE kiln_error *kiln_engine_start(kiln_engine *engine, kiln_device_choice device,
+                                            int threads, const char *kernels, bool is_building);
+/* Verifies the weights' checksum, unless that was done or waived. Thread-safe. */
+KILN_MUST_USE kiln_error *kiln_engine_check_weights(kiln_engine *engine);
 
 /* The size of the file that kiln_engine_save() writes, or that the engine was opened from. */
 KILN_MUST_USE kiln_error *kiln_engine_file_size(const kiln_engine *engine, uint64_t *out_size);

@@ -73,6 +73,10 @@ void kiln_emit_copy(kiln_builder *b, const kiln_node *node, kiln_value **map);
 /* What `value` stands for under such a map. NULL passes through. */
 kiln_value *kiln_mapped_value(kiln_builder *b, kiln_value *value, kiln_value *const *map);
 
+/* A copy of the nodes and of the ports' names and types, which borrows the weights. The caller
+ * destroys *out_graph, on failure too. */
+KILN_MUST_USE kiln_error *kiln_graph_clone(const kiln_graph *source, kiln_graph **out_graph);
+
 /* Runs the reference kernel of a node whose inputs are all constant, whatever their size, and gives
  * its outputs as constants. False, with no error, if the node cannot be folded. */
 bool kiln_fold_node(kiln_builder *b, const kiln_node *node, kiln_value **out_values);

@@ -85,3 +85,33 @@ void kiln_emit_copy(kiln_builder *b, const kiln_node *node, kiln_value **map) {
     b->name = name;
     free(inputs);
 }
+
+static kiln_error *clone_into(const kiln_graph *source, kiln_graph *graph, kiln_arena *arena) {
+    kiln_value **map = KILN_NEW(arena, kiln_value *, source->value_count);
+    kiln_value **results = KILN_NEW(arena, kiln_value *, source->outputs.count);
+    const char **names = KILN_NEW(arena, const char *, source->outputs.count);
+    if (!map || !results || !names) return kiln_out_of_memory();
+    for (size_t i = 0; i < source->inputs.count; i++) {
+        const kiln_type *type = &source->main->params.at[i]->type;
+        const char *dim_names[KILN_MAX_RANK] = {0};
+        for (int axis = 0; axis < type->rank; axis++) {
+            const kiln_symbol *symbol = kiln_dim_as_symbol(type->dims[axis]);
+            if (symbol) dim_names[axis] = symbol->name;
+        }
+        kiln_value *input;
+        KILN_TRY(kiln_graph_add_input(graph, source->inputs.at[i].name, type, dim_names, &input));
+    }
+    kiln_builder b = kiln_builder_at_end(graph->main);
+    KILN_TRY(copy_region(&b, &(region_copy){source->main, map}, graph->main->params.at, results));
+    KILN_TRY(kiln_builder_take_error(&b));
+    for (size_t i = 0; i < source->outputs.count; i++) names[i] = source->outputs.at[i].name;
+    return kiln_graph_set_outputs(graph, names, results, source->outputs.count);
+}
+
+kiln_error *kiln_graph_clone(const kiln_graph *source, kiln_graph **out_graph) {
+    KILN_TRY(kiln_graph_create(out_graph));
+    kiln_arena arena = {0};
+    kiln_error *error = clone_into(source, *out_graph, &arena);
+    kiln_arena_free(&arena);
+    return error;
+}

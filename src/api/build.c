@@ -1,0 +1,132 @@
+/* From a model to an engine. */
+#include "api/build.h"
+
+#include "import/import.h"
+#include "ir/infer.h"
+#include "ir/verify.h"
+#include "passes/passes.h"
+#include "passes/rebatch/rebatch.h"
+
+static kiln_error *record_source(const kiln_import_request *request, kiln_graph *graph) {
+    size_t operators = 0, bytes = 0;
+    for (size_t i = 0; i < request->operators.count; i++) operators += request->operators.at[i].count;
+    for (size_t i = 0; i < graph->mappings.count; i++) bytes += graph->mappings.at[i].size;
+    if (!request->path) bytes += request->bytes.size;
+    if (request->format) KILN_TRY(kiln_graph_add_fact(graph, "format", "%s", request->format));
+    KILN_TRY(kiln_graph_add_fact(graph, "source_operators", "%zu", operators));
+    return kiln_graph_add_fact(graph, "source_bytes", "%zu", bytes);
+}
+
+static kiln_error *import(kiln_import_request *request, kiln_graph **out_graph) {
+    KILN_TRY(kiln_graph_create(out_graph));
+    kiln_logf(&request->log, KILN_LOG_PROGRESS, "reading the model");
+    KILN_TRY(kiln_import(request, *out_graph));
+    KILN_TRY(kiln_import_check_names(request));
+    kiln_graph_remove_dead_nodes(*out_graph);
+    return record_source(request, *out_graph);
+}
+
+/* The system's own errors name their file already. */
+static kiln_error *in_model(kiln_error *error, const char *path) {
+    if (!path || kiln_error_status(error) == KILN_IO_ERROR) return error;
+    return kiln_error_note(error, "%s", path);
+}
+
+kiln_error *kiln_import_model(const char *path, const kiln_build_options *given,
+                              kiln_import_request *request, kiln_graph **out_graph) {
+    *request = (kiln_import_request){0};
+    *out_graph = NULL;
+    kiln_build_options options;
+    if (!path) return kiln_errorf(KILN_INVALID_ARGUMENT, "the model's path is NULL");
+    KILN_TRY(kiln_read_options(given, "kiln_build_options", &options, sizeof options));
+    KILN_TRY(kiln_import_request_init(request, &options));
+    request->path = path;
+    return in_model(import(request, out_graph), path);
+}
+
+static kiln_error *rebatch(kiln_engine *engine, const kiln_import_request *request,
+                           bool simplifies) {
+    kiln_graph *single = engine->contents.graph, *batched = NULL;
+    kiln_logf(&engine->log, KILN_LOG_PROGRESS, "opening the batch");
+    kiln_error *error = kiln_rebatch(single, request->rebatched_inputs.at,
+                                     request->rebatched_inputs.count, &engine->log, &batched);
+    if (!error && simplifies) error = kiln_simplify(batched, &engine->log);
+    if (!error) error = kiln_check_rebatching(single, batched, &engine->log);
+    if (!error) kiln_graph_release_unused_weights(batched);
+    if (!error) error = kiln_graph_own_weights(batched);
+    kiln_graph_destroy(error ? batched : single);
+    if (!error) engine->contents.graph = batched;
+    return error;
+}
+
+kiln_error *kiln_engine_finish(kiln_engine *engine, kiln_device_choice device,
+                               const kiln_build_options *options) {
+    kiln_graph *graph = engine->contents.graph;
+    kiln_target target = kiln_target_of(device.backend);
+    if (!options->unoptimized) {
+        KILN_TRY(kiln_specialize(graph, &target, options->precision, &engine->log));
+    }
+    kiln_graph_remove_dead_nodes(graph);
+    kiln_graph_release_unused_weights(graph);
+    KILN_TRY(kiln_graph_verify(graph));
+    KILN_TRY(kiln_graph_refresh(graph));
+    KILN_TRY(kiln_graph_own_weights(graph));
+    engine->contents.precision = options->precision;
+    engine->contents.workspace = options->workspace;
+    engine->weights_are_checked = true;
+    KILN_TRY(kiln_engine_start(engine, device, options->threads, options->kernels, true));
+    return kiln_graph_add_fact(graph, "target", "%s", device.backend->target_name(engine->device));
+}
+
+static kiln_error *compile(kiln_engine *engine, kiln_import_request *request,
+                           kiln_device_choice device, const kiln_build_options *options) {
+    KILN_TRY(import(request, &engine->contents.graph));
+    if (!options->unoptimized) KILN_TRY(kiln_simplify(engine->contents.graph, &engine->log));
+    if (request->rebatched_inputs.count) KILN_TRY(rebatch(engine, request, !options->unoptimized));
+    return kiln_engine_finish(engine, device, options);
+}
+
+static kiln_error *check_precision(const kiln_build_options *options) {
+    if ((unsigned)options->precision > KILN_PRECISION_FP16) {
+        return kiln_errorf(KILN_INVALID_ARGUMENT, "%d is no kiln_precision", (int)options->precision);
+    }
+    if (!options->unoptimized || options->precision == KILN_PRECISION_FP32) return NULL;
+    return kiln_errorf(KILN_INVALID_ARGUMENT,
+                       "an unoptimized engine keeps the model's own precision; drop one of the two");
+}
+
+static kiln_error *build(const char *path, kiln_bytes bytes, const kiln_build_options *given,
+                         kiln_engine **out_engine) {
+    if (out_engine) *out_engine = NULL;
+    if (!out_engine || (!path && !bytes.data)) {
+        return kiln_errorf(KILN_INVALID_ARGUMENT, "the model or out_engine is NULL");
+    }
+    kiln_build_options options;
+    KILN_TRY(kiln_read_options(given, "kiln_build_options", &options, sizeof options));
+    kiln_engine *engine = kiln_engine_create((kiln_log){options.log, options.log_user});
+    if (!engine) return kiln_out_of_memory();
+
+    kiln_import_request request;
+    kiln_device_choice device;
+    kiln_error *error = kiln_import_request_init(&request, &options);
+    request.path = path;
+    request.bytes = bytes;
+    error = kiln_error_join(error, check_precision(&options));
+    error = kiln_error_join(error,
+                            kiln_choose_device(options.device, NULL, false, &engine->log, &device));
+    if (!error) error = in_model(compile(engine, &request, device, &options), path);
+    kiln_import_request_free(&request);
+    if (error) kiln_engine_release(engine);
+    if (!error) *out_engine = engine;
+    return error;
+}
+
+kiln_error *kiln_build(const char *path, const kiln_build_options *options,
+                       kiln_engine **out_engine) {
+    return build(path, (kiln_bytes){0}, options, out_engine);
+}
+
+kiln_error *kiln_build_memory(const void *data, size_t size, const kiln_build_options *options,
+                              kiln_engine **out_engine) {
+    return build(NULL, (kiln_bytes){data, size}, options, out_engine);
+}

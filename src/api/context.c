@@ -1,0 +1,123 @@
+/* Running an engine. */
+#include "kiln/context.h"
+
+#include <stdlib.h>
+
+#include "api/inputs.h"
+
+struct kiln_context {
+    kiln_engine *engine;
+    kiln_arena arena;
+    kiln_executor *executor;
+    kiln_argument *inputs, *outputs;
+    kiln_tensor *results;
+    bool has_results;
+};
+
+static kiln_error *set_up(kiln_context *context) {
+    const kiln_engine *engine = context->engine;
+    context->inputs = KILN_NEW(&context->arena, kiln_argument, kiln_engine_input_count(engine));
+    context->outputs = KILN_NEW(&context->arena, kiln_argument, kiln_engine_output_count(engine));
+    context->results = KILN_NEW(&context->arena, kiln_tensor, kiln_engine_output_count(engine));
+    if (!context->inputs || !context->outputs || !context->results) return kiln_out_of_memory();
+    return kiln_executor_create(engine->schedule, engine->backend, engine->device,
+                                &context->executor);
+}
+
+kiln_error *kiln_context_create(kiln_engine *engine, kiln_context **out_context) {
+    if (out_context) *out_context = NULL;
+    if (!engine || !out_context) {
+        return kiln_errorf(KILN_INVALID_ARGUMENT, "the engine or out_context is NULL");
+    }
+    kiln_context *context = calloc(1, sizeof *context);
+    if (!context) return kiln_out_of_memory();
+    context->engine = engine;
+    engine->references++;
+    kiln_error *error = set_up(context);
+    if (error) kiln_context_destroy(context);
+    if (!error) *out_context = context;
+    return error;
+}
+
+void kiln_context_destroy(kiln_context *context) {
+    if (!context) return;
+    kiln_executor_destroy(context->executor);
+    kiln_engine_release(context->engine);
+    kiln_arena_free(&context->arena);
+    free(context);
+}
+
+static kiln_error *prepare_output(kiln_context *context, const kiln_run_options *options,
+                                  size_t index) {
+    const kiln_output_buffer *given = options->outputs ? &options->outputs[index] : NULL;
+    kiln_argument *output = &context->outputs[index];
+    if (!given || !given->data) {
+        output->view.data = NULL;
+        return kiln_side_of(context->engine, options->output_memory, &output->side);
+    }
+    if ((uintptr_t)given->data % kiln_dtype_size(context->engine->outputs[index].dtype)) {
+        return kiln_errorf(KILN_INVALID_ARGUMENT,
+                           "its buffer is not aligned to the size of an element");
+    }
+    output->view.data = given->data;
+    output->capacity = given->capacity;
+    return kiln_side_of(context->engine, given->memory, &output->side);
+}
+
+static kiln_error *prepare(kiln_context *context, const kiln_run_options *options,
+                           const kiln_tensor *inputs, size_t input_count, bool needs_data) {
+    kiln_engine *engine = context->engine;
+    if (options->stream && !engine->backend->has_device_memory) {
+        return kiln_errorf(KILN_INVALID_ARGUMENT,
+                           "a CUDA stream was given, but the engine runs on the CPU");
+    }
+    if (!(options->time_limit >= 0)) {
+        return kiln_errorf(KILN_INVALID_ARGUMENT, "the time limit must be 0 or more seconds");
+    }
+    KILN_TRY(kiln_match_inputs(engine, inputs, input_count, needs_data, context->inputs));
+    for (size_t i = 0; i < kiln_engine_output_count(engine); i++) {
+        KILN_TRY_NOTE(prepare_output(context, options, i), "output '%s'", engine->outputs[i].name);
+    }
+    return kiln_engine_check_weights(engine);
+}
+
+static kiln_error *carry_out(kiln_context *context, const kiln_run_options *given,
+                             const kiln_tensor *inputs, size_t input_count, bool needs_data) {
+    if (!context) return kiln_errorf(KILN_INVALID_ARGUMENT, "the context is NULL");
+    context->has_results = false;
+    kiln_run_options options;
+    KILN_TRY(kiln_read_options(given, "kiln_run_options", &options, sizeof options));
+    KILN_TRY(prepare(context, &options, inputs, input_count, needs_data));
+    kiln_run run = {context->inputs, context->outputs, options.stream, options.time_limit};
+    KILN_TRY(needs_data ? kiln_executor_run(context->executor, &run)
+                        : kiln_executor_infer_shapes(context->executor, &run));
+    for (size_t i = 0; i < kiln_engine_output_count(context->engine); i++) {
+        const kiln_view *view = &context->outputs[i].view;
+        context->results[i] = (kiln_tensor){
+            context->engine->outputs[i].name, view->data, view->shape.dims, view->shape.rank,
+            view->dtype,
+            context->outputs[i].side == KILN_ON_HOST ? KILN_MEMORY_HOST : KILN_MEMORY_CUDA};
+    }
+    context->has_results = true;
+    return NULL;
+}
+
+kiln_error *kiln_context_run(kiln_context *context, const kiln_run_options *options,
+                             const kiln_tensor *inputs, size_t input_count) {
+    return carry_out(context, options, inputs, input_count, true);
+}
+
+kiln_error *kiln_context_infer_shapes(kiln_context *context, const kiln_tensor *inputs,
+                                      size_t input_count) {
+    return carry_out(context, NULL, inputs, input_count, false);
+}
+
+kiln_error *kiln_context_wait(kiln_context *context) {
+    if (!context) return kiln_errorf(KILN_INVALID_ARGUMENT, "the context is NULL");
+    return kiln_executor_wait(context->executor);
+}
+
+const kiln_tensor *kiln_context_output(const kiln_context *context, size_t index) {
+    bool exists = context && context->has_results && index < kiln_engine_output_count(context->engine);
+    return exists ? &context->results[index] : NULL;
+}
