@@ -47,6 +47,10 @@ void kiln_context_destroy(kiln_context *context) {
     free(context);
 }
 
+kiln_executor *kiln_context_executor(kiln_context *context) {
+    return context->executor;
+}
+
 static kiln_error *prepare_output(kiln_context *context, const kiln_run_options *options,
                                   size_t index) {
     const kiln_output_buffer *given = options->outputs ? &options->outputs[index] : NULL;
@@ -94,7 +98,10 @@ static kiln_error *carry_out(kiln_context *context, const kiln_run_options *give
     for (size_t i = 0; i < kiln_engine_output_count(context->engine); i++) {
         const kiln_view *view = &context->outputs[i].view;
         context->results[i] = (kiln_tensor){
-            context->engine->outputs[i].name, view->data, view->shape.dims, view->shape.rank,
+            context->engine->outputs[i].name,
+            view->data,
+            view->shape.dims,
+            view->shape.rank,
             view->dtype,
             context->outputs[i].side == KILN_ON_HOST ? KILN_MEMORY_HOST : KILN_MEMORY_CUDA};
     }
@@ -118,6 +125,7 @@ kiln_error *kiln_context_wait(kiln_context *context) {
 }
 
 const kiln_tensor *kiln_context_output(const kiln_context *context, size_t index) {
-    bool exists = context && context->has_results && index < kiln_engine_output_count(context->engine);
+    bool exists =
+        context && context->has_results && index < kiln_engine_output_count(context->engine);
     return exists ? &context->results[index] : NULL;
 }

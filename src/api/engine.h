@@ -7,9 +7,9 @@
 
 #include "api/options.h"
 #include "engine/file.h"
-#include "kiln/engine.h"
+#include "kiln/context.h"
 #include "lower/lower.h"
-#include "runtime/schedule.h"
+#include "runtime/executor.h"
 
 struct kiln_engine {
     atomic_int references;
@@ -26,7 +26,7 @@ struct kiln_engine {
     char device_name[24];
     kiln_port *inputs, *outputs;
     kiln_text own_cache; /* What `contents.cache` points to, if this process compiled it. */
-    bool was_refitted; /* It was built for another kind of device. */
+    bool was_refitted;   /* It was built for another kind of device. */
     pthread_mutex_t weight_check;
     atomic_bool weights_are_checked;
 };
@@ -40,6 +40,8 @@ KILN_MUST_USE kiln_error *kiln_engine_start(kiln_engine *engine, kiln_device_cho
                                             int threads, const char *kernels, bool is_building);
 /* Verifies the weights' checksum, unless that was done or waived. Thread-safe. */
 KILN_MUST_USE kiln_error *kiln_engine_check_weights(kiln_engine *engine);
+
+kiln_executor *kiln_context_executor(kiln_context *context);
 
 /* The size of the file that kiln_engine_save() writes, or that the engine was opened from. */
 KILN_MUST_USE kiln_error *kiln_engine_file_size(const kiln_engine *engine, uint64_t *out_size);
