@@ -68,11 +68,19 @@ kiln_cuda_buffer kiln_cuda_counters(kiln_cuda_recipe *recipe, size_t count) {
     return (kiln_cuda_buffer){.kind = KILN_CUDA_BUFFER_COUNTERS, .offset = (int64_t)offset};
 }
 
+kiln_cuda_buffer kiln_cuda_table(kiln_cuda_recipe *recipe, const void *data, size_t size) {
+    kiln_slot table = {.view = {KILN_U8, {1, {(int64_t)size}}, keep(recipe, data, size)},
+                       .size = size,
+                       .storage = KILN_STORAGE_PLANNED};
+    return kiln_cuda_slot(keep(recipe, &table, sizeof table));
+}
+
 kiln_cuda_buffer kiln_cuda_derive(kiln_cuda_recipe *recipe, kiln_cuda_fill_fn *fill,
                                   const void *key, size_t key_size, size_t size) {
     kiln_cuda_derived derived = {fill, {keep(recipe, key, key_size), key_size}, size};
-    return (kiln_cuda_buffer){.kind = KILN_CUDA_BUFFER_DERIVED,
-                              .derived = keep(recipe, &derived, sizeof derived)};
+    const kiln_cuda_derived *kept = keep(recipe, &derived, sizeof derived);
+    if (!KILN_PUSH(recipe->arena, &recipe->derived, kept)) recipe->failed = true;
+    return (kiln_cuda_buffer){.kind = KILN_CUDA_BUFFER_DERIVED, .derived = kept};
 }
 
 void kiln_cuda_merge(kiln_cuda_recipe *recipe, kiln_step *earlier) {

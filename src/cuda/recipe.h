@@ -82,6 +82,7 @@ typedef struct kiln_cuda_recipe {
     kiln_text source; /* Of the next launch. Append to it. */
     KILN_VEC(kiln_cuda_launch) launches;
     KILN_VEC(kiln_step *) merged;
+    KILN_VEC(const kiln_cuda_derived *) derived;
     size_t scratch_size, counter_count;
     bool is_declined; /* Set it if the tactic cannot run this step. */
     bool failed;      /* Memory ran out. */
@@ -108,6 +109,8 @@ kiln_cuda_buffer kiln_cuda_slot(const kiln_slot *slot);
 kiln_cuda_buffer kiln_cuda_scratch(kiln_cuda_recipe *recipe, size_t size);
 /* Another `count` 32-bit words that are zero when the step starts, and that it must leave zero. */
 kiln_cuda_buffer kiln_cuda_counters(kiln_cuda_recipe *recipe, size_t count);
+/* A copy of bytes that were worked out for this plan, aligned to 16. */
+kiln_cuda_buffer kiln_cuda_table(kiln_cuda_recipe *recipe, const void *data, size_t size);
 /* A weight computed from constants, once for each `fill` and key, and only if the recipe is used.
  * The key is copied and compared as bytes, so zero its padding; it may point to the graph's values
  * but not into a plan. The result is aligned to 256 bytes and counts towards the workspace. */

@@ -148,4 +148,5 @@ DEVICE u32 operator%(u32 dividend, divider by) {
 struct run_status {
     u32 faulty_node; /* The node's number plus one, or 0. */
     i64 index, limit;
+    u64 random_state;
 };

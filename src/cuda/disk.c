@@ -1,0 +1,65 @@
+#include "cuda/disk.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/crc32c.h"
+#include "base/file.h"
+
+/* False if there is no cache. */
+static bool entry_path(const char *kind, uint64_t key, kiln_text *out) {
+    const char *own = secure_getenv("KILN_CACHE_DIR");
+    const char *shared = secure_getenv("XDG_CACHE_HOME"), *home = secure_getenv("HOME");
+    if (own) {
+        kiln_text_puts(out, own);
+    } else if (shared && *shared) {
+        kiln_text_printf(out, "%s/kiln", shared);
+    } else if (home && *home) {
+        kiln_text_printf(out, "%s/.cache/kiln", home);
+    }
+    if (!out->size) return false;
+    kiln_text_printf(out, "/%016" PRIx64 ".%s", key, kind);
+    return !out->failed;
+}
+
+/* An entry is a CRC-32C and then the contents. */
+static bool append_entry(kiln_bytes entry, kiln_text *out) {
+    uint32_t crc;
+    if (entry.size <= sizeof crc) return false;
+    memcpy(&crc, entry.data, sizeof crc);
+    if (crc != kiln_crc32c(0, entry.data + sizeof crc, entry.size - sizeof crc)) return false;
+    kiln_text_append(out, entry.data + sizeof crc, entry.size - sizeof crc);
+    return !out->failed;
+}
+
+bool kiln_cuda_disk_read(const char *kind, uint64_t key, kiln_text *out) {
+    kiln_text path = {0};
+    kiln_bytes mapping = {0};
+    if (entry_path(kind, key, &path)) kiln_error_free(kiln_file_map(path.data, &mapping));
+    bool found = append_entry(mapping, out);
+    kiln_file_unmap(mapping);
+    kiln_text_free(&path);
+    return found;
+}
+
+static void make_parents(char *path) {
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        mkdir(path, S_IRWXU);
+        *slash = '/';
+    }
+}
+
+void kiln_cuda_disk_write(const char *kind, uint64_t key, const kiln_text *contents) {
+    kiln_text path = {0};
+    if (!contents->failed && entry_path(kind, key, &path)) {
+        make_parents(path.data);
+        uint32_t crc = kiln_crc32c(0, contents->data, contents->size);
+        kiln_bytes parts[] = {{(const uint8_t *)&crc, sizeof crc},
+                              {(const uint8_t *)contents->data, contents->size}};
+        kiln_error_free(kiln_file_write(path.data, parts, KILN_COUNT_OF(parts)));
+    }
+    kiln_text_free(&path);
+}

@@ -1,0 +1,75 @@
+/* Sums the taps that the host has listed for each cell of each resized axis. Needs T, AXES, WIDTH,
+ * IS_NEAREST, HAS_TWO_TAPS and resize_space, whose operands are the result, the source along the
+ * axes that are not resized, and each resized axis's taps. */
+#include "kernels/space.cuh"
+
+typedef decltype(widen(T()) * 1.0f) R;
+
+struct alignas(16) tap {
+    i64 offset;
+    R weight;
+};
+
+struct tap_tables {
+    struct {
+        i64 first, taps_per_cell;
+    } at[AXES ? AXES : 1];
+};
+
+struct resizer {
+    const T *x;
+    const tap *taps[AXES ? AXES : 1];
+    index_t counts[AXES ? AXES : 1];
+    R sums[WIDTH];
+};
+
+template <int AXIS> struct tap_loop {
+    DEVICE void run(resizer &r, index_t offset, R weight) {
+        if (HAS_TWO_TAPS) {
+            UNROLL for (int i = 0; i < 2; i++) follow(r, r.taps[AXIS][i], offset, weight);
+            return;
+        }
+        _Pragma("unroll 1") for (index_t i = 0; i < r.counts[AXIS]; i++) {
+            tap next = r.taps[AXIS][i];
+            if (next.weight != 0) follow(r, next, offset, weight);
+        }
+    }
+    DEVICE void follow(resizer &r, tap next, index_t offset, R weight) {
+        tap_loop<AXIS + 1>::run(r, offset + (index_t)next.offset, weight * next.weight);
+    }
+};
+
+/* A cell of weight 0 does not count, even if it is infinite. */
+template <> struct tap_loop<AXES> {
+    DEVICE void run(resizer &r, index_t offset, R weight) {
+        pack<T, WIDTH> values = load<WIDTH>(r.x + offset);
+        UNROLL for (int i = 0; i < WIDTH; i++) {
+            if (weight != 0) r.sums[i] += weight * widen(values.at[i]);
+        }
+    }
+};
+
+KERNEL(BLOCK)
+resize(resize_space s, T *y, const T *x, const tap *taps, tap_tables tables, f32 extrapolation) {
+    index_t position = (index_t)start_item(), at[2 + AXES], nearest = 0;
+    if (position >= s.count) return;
+    s.locate(position, at);
+    resizer r = {x + at[1]};
+    bool is_inside = true;
+    UNROLL for (int axis = 0; axis < AXES; axis++) {
+        r.taps[axis] = taps + tables.at[axis].first + at[2 + axis];
+        r.counts[axis] = (index_t)tables.at[axis].taps_per_cell;
+        is_inside &= r.taps[axis]->offset >= 0;
+        nearest += (index_t)r.taps[axis]->offset;
+    }
+    pack<T, WIDTH> result;
+    if (is_inside && IS_NEAREST) {
+        result = load<WIDTH>(r.x + nearest);
+    } else {
+        if (is_inside) tap_loop<0>::run(r, 0, 1);
+        UNROLL for (int i = 0; i < WIDTH; i++) {
+            result.at[i] = narrow<T>(is_inside ? r.sums[i] : (R)extrapolation);
+        }
+    }
+    store(y + at[0], result);
+}

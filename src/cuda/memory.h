@@ -1,0 +1,32 @@
+/* One session's GPU memory. Released blocks are handed out again, which is safe because a session's
+ * work is ordered, and saves the wait that freeing takes. */
+#ifndef KILN_CUDA_MEMORY_H
+#define KILN_CUDA_MEMORY_H
+
+#include "base/map.h"
+#include "cuda/driver.h"
+
+typedef struct kiln_cuda_block {
+    kiln_cuda_address address;
+    size_t size;
+    struct kiln_cuda_block *next_idle;
+} kiln_cuda_block;
+
+/* Zero is empty. */
+typedef struct kiln_cuda_memory {
+    kiln_arena arena;
+    kiln_map by_address;
+    KILN_VEC(kiln_cuda_block *) blocks; /* One whose size is 0 has been freed. */
+    kiln_cuda_block *idle[64];          /* By the logarithm of their size. */
+    size_t idle_size;
+} kiln_cuda_memory;
+
+/* `stream` comes after all of the session's work. */
+KILN_MUST_USE kiln_error *kiln_cuda_allocate(kiln_cuda_memory *memory, void *stream, size_t size,
+                                             kiln_cuda_address *out_address);
+/* Accepts 0. */
+void kiln_cuda_release(kiln_cuda_memory *memory, kiln_cuda_address address);
+/* Frees every block. No enqueued work may need them. */
+void kiln_cuda_memory_free(kiln_cuda_memory *memory);
+
+#endif

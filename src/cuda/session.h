@@ -1,0 +1,43 @@
+/* The back end's state for one context: its stream, its memory and its kernels' reports. */
+#ifndef KILN_CUDA_SESSION_H
+#define KILN_CUDA_SESSION_H
+
+#include "cuda/device.h"
+#include "cuda/memory.h"
+
+/* The kernels' `run_status`. */
+typedef struct kiln_cuda_status {
+    uint32_t faulty_node; /* Its position in the graph's walk plus one, or 0. */
+    int64_t index, limit;
+    uint64_t random_state;
+} kiln_cuda_status;
+
+struct kiln_session {
+    kiln_device *device;
+    void *stream;       /* The caller's, as of the last `enter`. */
+    bool is_in_capture; /* The caller is recording a CUDA graph of its own on that stream. */
+    void *last_work;    /* An event after all that was enqueued before the last `leave`. */
+    void *graph_stream; /* Plans are captured on it; it never runs anything. */
+    kiln_cuda_status *status;
+    kiln_cuda_address status_address;
+    kiln_cuda_memory memory;
+};
+
+/* The back end's entries of the same names. */
+KILN_MUST_USE kiln_error *kiln_cuda_create_session(kiln_device *device, kiln_session **out_session);
+void kiln_cuda_destroy_session(kiln_session *session);
+KILN_MUST_USE kiln_error *kiln_cuda_enter(kiln_session *session, void *stream);
+void kiln_cuda_leave(kiln_session *session);
+KILN_MUST_USE kiln_error *kiln_cuda_wait(kiln_session *session);
+KILN_MUST_USE kiln_error *kiln_cuda_copy(kiln_session *session, kiln_copy_kind kind, void *to,
+                                         const void *from, size_t size);
+
+static inline kiln_cuda_address kiln_cuda_address_of(const void *pointer) {
+    return (uintptr_t)pointer;
+}
+
+static inline void *kiln_cuda_pointer_to(kiln_cuda_address address) {
+    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr): it is the GPU's. */
+}
+
+#endif
