@@ -70,6 +70,8 @@ void kiln_emit_loop(kiln_builder *b, kiln_value *trip_limit, kiln_value *conditi
  * reads its inputs through `map` and records its outputs there. With a builder on another graph,
  * constants are carried over, borrowing their bytes. */
 void kiln_emit_copy(kiln_builder *b, const kiln_node *node, kiln_value **map);
+/* Gives `into` the names that were merged into `from`, which may be in another graph. */
+void kiln_copy_sources(kiln_builder *b, const kiln_node *from, kiln_node *into);
 /* What `value` stands for under such a map. NULL passes through. */
 kiln_value *kiln_mapped_value(kiln_builder *b, kiln_value *value, kiln_value *const *map);
 

@@ -42,7 +42,7 @@ static kiln_error *copy_region(kiln_builder *b, void *user, kiln_value *const *p
     return NULL;
 }
 
-static void copy_sources(kiln_builder *b, const kiln_node *from, kiln_node *into) {
+void kiln_copy_sources(kiln_builder *b, const kiln_node *from, kiln_node *into) {
     for (const kiln_source *source = from->merged; source && !b->error; source = source->next) {
         kiln_builder_set_name(b, source->name, strlen(source->name));
         if (!kiln_node_take_sources(into, &(kiln_node){.name = b->name})) {
@@ -81,7 +81,7 @@ void kiln_emit_copy(kiln_builder *b, const kiln_node *node, kiln_value **map) {
     emit_like(b, node, map, inputs, outputs);
     for (int i = 0; i < node->output_count; i++) map[node->outputs[i]->id] = outputs[i];
     kiln_node *copy = node->output_count ? outputs[0]->producer : NULL;
-    if (copy && copy->id >= first_new_id) copy_sources(b, node, copy);
+    if (copy && copy->id >= first_new_id) kiln_copy_sources(b, node, copy);
     b->name = name;
     free(inputs);
 }
