@@ -13,4 +13,8 @@ typedef struct kiln_target {
  * `target` does not have and packs the weights as it wants them. */
 KILN_MUST_USE kiln_error *kiln_lower_again(kiln_graph *graph, const kiln_target *target);
 
+/* Its two steps, for a fused graph. */
+KILN_MUST_USE kiln_error *kiln_widen_arithmetic(kiln_graph *graph);
+KILN_MUST_USE kiln_error *kiln_pack_weights(kiln_graph *graph, const kiln_target *target);
+
 #endif

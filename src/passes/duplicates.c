@@ -1,0 +1,63 @@
+/* Merges nodes that compute the same function of the same values. */
+#include "ir/infer.h"
+#include "passes/rules.h"
+
+typedef struct merger {
+    kiln_arena arena;
+    kiln_map seen; /* From an operator, inputs and attributes to the first such node. */
+    kiln_text key;
+} merger;
+
+static void write_key(kiln_text *key, const kiln_node *node) {
+    key->size = 0;
+    kiln_text_append(key, &node->op->id, sizeof node->op->id);
+    kiln_text_append(key, &node->input_count, sizeof node->input_count);
+    for (int i = 0; i < node->input_count; i++) {
+        uint32_t id = node->inputs[i] ? node->inputs[i]->id : UINT32_MAX;
+        kiln_text_append(key, &id, sizeof id);
+    }
+    kiln_attrs_encode(node->op, node->attrs, key);
+}
+
+/* Finds an equal node that `node` can see, or else records `node` and gives NULL. */
+static kiln_error *find_twin(merger *m, kiln_node *node, kiln_node **out_twin) {
+    write_key(&m->key, node);
+    if (m->key.failed) return kiln_out_of_memory();
+    void **entry = kiln_map_entry(&m->arena, &m->seen, m->key.data, m->key.size);
+    if (!entry) return kiln_out_of_memory();
+    kiln_node *earlier = *entry;
+    /* The walk never returns to a region that it has left, so an entry from one may be replaced. */
+    *out_twin = earlier && kiln_region_contains(earlier->parent, node->parent) ? earlier : NULL;
+    if (!*out_twin) *entry = node;
+    return NULL;
+}
+
+static bool can_merge(const kiln_node *node) {
+    return node->op->id != KILN_OP_YIELD && !node->region_count &&
+           !(node->op->traits & (KILN_TRAIT_RANDOM | KILN_TRAIT_LIST));
+}
+
+static kiln_error *merge_all(merger *m, kiln_graph *graph, bool *out_changed) {
+    for (kiln_node *node = graph->main->first, *next; node; node = next) {
+        next = kiln_graph_walk_next(node);
+        kiln_node *twin = NULL;
+        if (can_merge(node)) KILN_TRY(find_twin(m, node, &twin));
+        if (!twin) continue;
+        for (int i = 0; i < node->output_count; i++) {
+            kiln_value_replace_uses(node->outputs[i], twin->outputs[i]);
+        }
+        if (!kiln_node_take_sources(twin, node)) return kiln_out_of_memory();
+        kiln_node_remove(node);
+        *out_changed = true;
+    }
+    return NULL;
+}
+
+kiln_error *kiln_merge_duplicates(kiln_graph *graph, bool *out_changed) {
+    merger m = {0};
+    *out_changed = false;
+    kiln_error *error = merge_all(&m, graph, out_changed);
+    kiln_text_free(&m.key);
+    kiln_arena_free(&m.arena);
+    return error || !*out_changed ? error : kiln_graph_refresh(graph);
+}

@@ -1,0 +1,208 @@
+/* Chooses what a fused graph stores as float16: weights, and the activations between layers.
+ * Programs compute in float32 whatever they read and write, so only stored values are at stake. */
+#include "ir/constant.h"
+#include "lower/program.h"
+#include "lower/retype.h"
+#include "lower/sets.h"
+#include "passes/ranges.h"
+#include "passes/rules.h"
+
+enum {
+    AFTER_LAYER = 1 << 0,
+    BEFORE_LAYER = 1 << 1,
+    STAYS_WIDE = 1 << 2,   /* Decides positions or sizes, or may be out of range. */
+    HAS_OTHER_USE = 1 << 3 /* Is more than a program's result that only narrow layers read. */
+};
+
+enum {
+    /* Smaller products are geometry: the expectation of a box side, or angles from positions. */
+    LEAST_LAYER_WEIGHTS = 17,
+    LEAST_LAYER_DEPTH = 5,
+    LEAST_NARROWED_OPERAND = 16 * 1024, /* In elements. Below it there is little to gain. */
+    LEAST_ALWAYS_NARROWED = 256 * 1024
+};
+
+typedef struct chooser {
+    kiln_retyping plan;
+    bool computes_fp16;
+    uint8_t *flags, *hazards; /* By value id. */
+} chooser;
+
+static bool is_layer(const kiln_node *node) {
+    if (node->op->id == KILN_OP_ATTENTION || node->op->id == KILN_OP_RNN) return true;
+    if (!kiln_epilogue_of(node)) return false;
+    const kiln_type *weights = &node->inputs[1]->type;
+    int64_t count = kiln_type_count(weights);
+    if (count >= 0 && count < LEAST_LAYER_WEIGHTS) return false;
+    if (node->op->id != KILN_OP_MATMUL || kiln_is_constant(node->inputs[1])) return true;
+    bool is_transposed = ((const kiln_matmul_attrs *)node->attrs)->transpose_b;
+    return !kiln_dim_less(weights->dims[weights->rank - 2 + is_transposed],
+                          kiln_dim_of(LEAST_LAYER_DEPTH));
+}
+
+/* Weights far below 1 would lose their digits among float16's subnormal numbers. */
+static bool fits_float16(const kiln_value *constant) {
+    double largest = kiln_largest_magnitude(constant);
+    return largest == 0 || (largest >= 0x1p-12 && largest <= 65504);
+}
+
+static bool is_f32(const kiln_value *value) {
+    return value && value->type.dtype == KILN_F32 && !value->type.is_list;
+}
+
+static bool is_sampled_image(const kiln_node *node, int index) {
+    int id = node->op->id;
+    return index == 0 &&
+           (id == KILN_OP_ROI_ALIGN || id == KILN_OP_CROP_AND_RESIZE || id == KILN_OP_GRID_SAMPLE);
+}
+
+/* True if the input's elements flow on into the node's result. */
+static bool flows(const kiln_node *node, int index) {
+    if (node->op->traits & KILN_TRAIT_SHAPES_ONLY) return false;
+    return kiln_input_kind_of(node, index) != KILN_INPUT_FIXED || is_sampled_image(node, index);
+}
+
+static void trace_forwards(chooser *c, const kiln_node *node) {
+    if (!node->output_count || !kiln_is_float(node->outputs[0]->type.dtype)) return;
+    uint32_t id = node->outputs[0]->id;
+    c->hazards[id] = (uint8_t)kiln_range_hazards(node, c->hazards);
+    bool is_embedding = node->op->id == KILN_OP_GATHER && kiln_output_is_free(node);
+    if (is_layer(node) || is_embedding) c->flags[id] |= AFTER_LAYER;
+    for (int i = 0; i < node->input_count; i++) {
+        if (flows(node, i)) c->flags[id] |= c->flags[node->inputs[i]->id] & AFTER_LAYER;
+    }
+}
+
+static bool gives_positions(const kiln_node *node, int index) {
+    switch (node->op->id) {
+    case KILN_OP_NMS: return index == 0;
+    case KILN_OP_ROI_ALIGN:
+    case KILN_OP_CROP_AND_RESIZE:
+    case KILN_OP_GRID_SAMPLE: return index == 1;
+    case KILN_OP_POINTWISE: return kiln_is_integer(node->outputs[0]->type.dtype);
+    default: return index < 32 && (node->op->planned_inputs >> index & 1);
+    }
+}
+
+static void trace_backwards(chooser *c, const kiln_node *node) {
+    unsigned result = node->output_count ? c->flags[node->outputs[0]->id] : 0;
+    bool ends_at_layer = is_layer(node);
+    for (int i = 0; i < node->input_count; i++) {
+        if (!node->inputs[i] || !kiln_is_float(node->inputs[i]->type.dtype)) continue;
+        uint8_t *flags = &c->flags[node->inputs[i]->id];
+        if (ends_at_layer && kiln_input_kind_of(node, i) != KILN_INPUT_FREE) {
+            *flags |= BEFORE_LAYER;
+        } else if (gives_positions(node, i)) {
+            *flags |= STAYS_WIDE;
+        } else if (flows(node, i)) {
+            *flags |= result & (BEFORE_LAYER | STAYS_WIDE);
+        }
+    }
+}
+
+static bool can_narrow_product(const chooser *c, const kiln_node *node) {
+    if (!kiln_epilogue_of(node) || !is_layer(node)) return false;
+    for (int i = 0; i < 2; i++) {
+        const kiln_value *factor = node->inputs[i];
+        if (!kiln_computes_as_f32(factor->type.dtype) || factor->type.dtype == KILN_BF16)
+            return false;
+        if (kiln_is_constant(factor) ? !fits_float16(factor) : c->hazards[factor->id]) return false;
+    }
+    return true;
+}
+
+static bool should_narrow_constant(const chooser *c, const kiln_node *node, int index) {
+    const kiln_value *constant = node->inputs[index];
+    kiln_input_kind kind = kiln_input_kind_of(node, index);
+    if (kiln_epilogue_of(node) && index < 2) {
+        return c->computes_fp16
+                   ? c->plan.computed[node->id] == KILN_F16
+                   : kind == KILN_INPUT_WEIGHT && is_layer(node) && fits_float16(constant);
+    }
+    if (kind == KILN_INPUT_FIXED) return false;
+    unsigned result = c->flags[node->outputs[0]->id];
+    int64_t count = kiln_type_count(&constant->type);
+    bool is_worth_it = node->op->id == KILN_OP_RNN;
+    if (result & BEFORE_LAYER) {
+        is_worth_it |=
+            count >= (kind == KILN_INPUT_TIED ? LEAST_ALWAYS_NARROWED : LEAST_NARROWED_OPERAND);
+    } else {
+        is_worth_it |= kind == KILN_INPUT_WEIGHT && count >= LEAST_ALWAYS_NARROWED;
+    }
+    return is_worth_it && !(c->flags[constant->id] & STAYS_WIDE) && fits_float16(constant);
+}
+
+static void choose_constants(chooser *c, const kiln_node *node) {
+    for (int i = 0; i < node->input_count; i++) {
+        const kiln_value *input = node->inputs[i];
+        if (!is_f32(input) || !kiln_is_constant(input) || c->plan.stored[input->id]) continue;
+        if (!should_narrow_constant(c, node, i)) continue;
+        for (const kiln_value *view = input->weight->values; view; view = view->next_view) {
+            if (is_f32(view)) c->plan.stored[view->id] = KILN_F16;
+        }
+    }
+}
+
+static bool accumulates(const kiln_node *node) {
+    if (node->op->id != KILN_OP_REDUCE) return node->op->id == KILN_OP_CUMULATE;
+    kiln_reduction reduction = ((const kiln_reduce_attrs *)node->attrs)->reduction;
+    return reduction == KILN_REDUCE_SUM || reduction == KILN_REDUCE_PRODUCT;
+}
+
+/* The flags that the node's result gives to its set. */
+static unsigned flags_for_set(const chooser *c, const kiln_node *node) {
+    const kiln_value *result = node->outputs[0];
+    unsigned flags = c->flags[result->id];
+    if (c->hazards[result->id] || accumulates(node)) flags |= STAYS_WIDE;
+    if (node->op->id == KILN_OP_ATTENTION) flags |= BEFORE_LAYER;
+    if (!kiln_output_is_free(node)) return flags | HAS_OTHER_USE;
+    KILN_EACH_USE (use, result) {
+        if (!c->plan.computed[use->node->id] || use->index > 1) flags |= HAS_OTHER_USE;
+    }
+    return flags;
+}
+
+static bool can_narrow_result(const kiln_node *node) {
+    return node->output_count && is_f32(node->outputs[0]) && kiln_can_retype(node->outputs[0]);
+}
+
+static kiln_error *choose_activations(chooser *c, const kiln_graph *graph) {
+    kiln_retyping *plan = &c->plan;
+    uint8_t *set_flags = KILN_NEW(&plan->arena, uint8_t, graph->value_count);
+    if (!set_flags) return kiln_out_of_memory();
+    for (size_t n = 0; n < plan->nodes.count; n++) {
+        const kiln_node *node = plan->nodes.at[n];
+        if (!can_narrow_result(node)) continue;
+        set_flags[kiln_sets_find(plan->sets, node->outputs[0]->id)] |= flags_for_set(c, node);
+    }
+    for (uint32_t set = 0; set < graph->value_count; set++) {
+        unsigned flags = set_flags[set];
+        if (!(flags & BEFORE_LAYER) || flags & STAYS_WIDE) continue;
+        if (flags & AFTER_LAYER || !(flags & HAS_OTHER_USE)) plan->stored[set] = KILN_F16;
+    }
+    return NULL;
+}
+
+static kiln_error *narrow(chooser *c, kiln_graph *graph) {
+    kiln_retyping *plan = &c->plan;
+    KILN_TRY(kiln_retyping_begin(graph, plan));
+    c->flags = KILN_NEW(&plan->arena, uint8_t, graph->value_count);
+    c->hazards = KILN_NEW(&plan->arena, uint8_t, graph->value_count);
+    if (!c->flags || !c->hazards) return kiln_out_of_memory();
+    for (size_t n = 0; n < plan->nodes.count; n++) trace_forwards(c, plan->nodes.at[n]);
+    for (size_t n = plan->nodes.count; n-- > 0;) trace_backwards(c, plan->nodes.at[n]);
+    for (size_t n = 0; n < plan->nodes.count; n++) {
+        const kiln_node *node = plan->nodes.at[n];
+        if (c->computes_fp16 && can_narrow_product(c, node)) plan->computed[node->id] = KILN_F16;
+        choose_constants(c, node);
+    }
+    if (c->computes_fp16) KILN_TRY(choose_activations(c, graph));
+    return kiln_retyping_apply(graph, plan);
+}
+
+kiln_error *kiln_narrow_to_fp16(kiln_graph *graph, bool computes_fp16) {
+    chooser c = {.computes_fp16 = computes_fp16};
+    kiln_error *error = narrow(&c, graph);
+    kiln_arena_free(&c.plan.arena);
+    return error;
+}

@@ -1,0 +1,17 @@
+/* Guessing which values may not fit in float16. */
+#ifndef KILN_PASSES_RANGES_H
+#define KILN_PASSES_RANGES_H
+
+#include "ir/graph.h"
+
+enum {
+    KILN_RANGE_GROWN = 1 << 0, /* Comes from an exponential or a power. */
+    KILN_RANGE_HUGE = 1 << 1   /* Comes from a large constant, as masks do. */
+};
+
+/* The greatest magnitude in a float constant; infinity if it holds a NaN. */
+double kiln_largest_magnitude(const kiln_value *constant);
+/* The hazards of a node's float results, from `hazards`, which holds its inputs' by value id. */
+unsigned kiln_range_hazards(const kiln_node *node, const uint8_t *hazards);
+
+#endif

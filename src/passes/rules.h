@@ -1,0 +1,56 @@
+/* The rewrite rules and whole-graph passes, by the file that defines them. passes.c orders them. */
+#ifndef KILN_PASSES_RULES_H
+#define KILN_PASSES_RULES_H
+
+#include "ir/rewrite.h"
+
+/* What every rule gets as its patch's `user`. */
+typedef struct kiln_pass_state {
+    int64_t spare_elements; /* By how much folding may still enlarge the weights. */
+} kiln_pass_state;
+
+/* fold.c */
+int64_t kiln_folding_allowance(const kiln_graph *graph);
+extern const kiln_rule kiln_rule_fold_constants;
+
+/* duplicates.c */
+KILN_MUST_USE kiln_error *kiln_merge_duplicates(kiln_graph *graph, bool *out_changed);
+
+/* control.c */
+KILN_MUST_USE kiln_error *kiln_remove_dead_results(kiln_graph *graph);
+extern const kiln_rule kiln_rule_bypass_loop, kiln_rule_bypass_if, kiln_rule_hoist_invariant;
+
+/* algebra.c */
+extern const kiln_rule kiln_rule_order_operands, kiln_rule_shrink_operands,
+    kiln_rule_simplify_arithmetic, kiln_rule_merge_reductions, kiln_rule_sum_to_mean;
+
+/* movement.c */
+extern const kiln_rule kiln_rule_drop_idle_move, kiln_rule_merge_reshapes,
+    kiln_rule_simplify_concat, kiln_rule_simplify_slice, kiln_rule_gather_to_slice,
+    kiln_rule_compute_before_reshape;
+
+/* transposes.c */
+extern const kiln_rule kiln_rule_merge_transposes, kiln_rule_transpose_to_reshape,
+    kiln_rule_sink_transpose, kiln_rule_sink_transpose_past_reshape,
+    kiln_rule_merge_transposes_across_reshape, kiln_rule_transpose_input_first;
+
+/* layout.c */
+KILN_MUST_USE kiln_error *kiln_choose_layouts(kiln_graph *graph, bool *out_changed);
+
+/* activations.c */
+extern const kiln_rule kiln_rule_recognise_activation, kiln_rule_recognise_clamp;
+
+/* affine.c */
+extern const kiln_rule kiln_rule_fold_affine, kiln_rule_merge_affine;
+
+/* windows.c */
+extern const kiln_rule kiln_rule_fold_conv_pad, kiln_rule_fold_pool_pad, kiln_rule_global_pool;
+
+/* matmul.c */
+extern const kiln_rule kiln_rule_absorb_transposed_operand, kiln_rule_reshape_before_matmul,
+    kiln_rule_permute_flattened_weights, kiln_rule_store_weights_by_row;
+
+/* precision.c */
+KILN_MUST_USE kiln_error *kiln_narrow_to_fp16(kiln_graph *graph, bool computes_fp16);
+
+#endif
