@@ -1,0 +1,244 @@
+"""Time Kiln in FP16 beside torch.compile and fused cuDNN, all replayed as CUDA graphs.
+
+Each case has a process of its own. They compile side by side, and then measure one at a time.
+"""
+
+import argparse
+import fcntl
+import functools
+import itertools
+import json
+import multiprocessing
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import torch
+
+import tensorkiln
+
+from . import gpu_peers, models
+
+SUITE = (
+    "resnet50:1,8,32,128",
+    "mobilenet_v2:1,128",
+    "inception_v3:1,64",
+    "bert:1,32",
+    "vit_b_16:1,32",
+    "yolov8s:1,16",
+    "unet:1,16",
+)
+SIZES = {"unet": {"height": 512, "width": 512}}
+PEERS = ("torch.compile", "cuDNN")
+BUFFERS, ROUNDS, SECONDS_A_ROUND = 3, 3, 0.1
+TOLERANCE = 1e-2
+
+Run = Callable[[int], Sequence[torch.Tensor]]
+
+
+@dataclass
+class Case:
+    model: str
+    batch: int
+    build_seconds: dict[str, float] = field(default_factory=dict)
+    milliseconds: dict[str, float] = field(default_factory=dict)
+    errors: dict[str, float] = field(default_factory=dict)
+
+
+@contextmanager
+def exclusively(folder: Path, name: str) -> Iterator[None]:
+    with (folder / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def time_runs(run: Run, count: int) -> list[float]:
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(count + 1)]
+    run(BUFFERS - 1)
+    events[0].record()
+    for index, event in enumerate(events[1:]):
+        run(index % BUFFERS)
+        event.record()
+    torch.cuda.synchronize()
+    return [start.elapsed_time(end) for start, end in itertools.pairwise(events)]
+
+
+def race(runs: dict[str, Run]) -> dict[str, float]:
+    """Median milliseconds. Contenders take turns, so that each meets the same clock speeds."""
+    warm = {name: min(time_runs(run, 2 * BUFFERS)) for name, run in runs.items()}
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    for _ in range(ROUNDS):
+        for name, run in runs.items():
+            times[name] += time_runs(run, max(BUFFERS, int(1000 * SECONDS_A_ROUND / warm[name])))
+    return {name: statistics.median(found) for name, found in times.items()}
+
+
+class Contest:
+    """One case, in its own process."""
+
+    def __init__(self, case: Case, options: argparse.Namespace) -> None:
+        self.case, self.options = case, options
+        self.model = models.load(case.model)
+        self.feed = self.model.feed(batch=case.batch, **SIZES.get(case.model, {}))
+        self.checked_samples = sorted({0, case.batch - 1})
+        self.path = options.models / f"{case.model}.onnx"
+        with exclusively(options.models, case.model):
+            if not self.path.exists():
+                self.model.export(self.path)
+
+    def expected_outputs(self) -> list[np.ndarray]:
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads = 2
+        session = onnxruntime.InferenceSession(self.path, settings, ["CPUExecutionProvider"])
+        return session.run(None, {name: x[self.checked_samples] for name, x in self.feed.items()})
+
+    def build_engines(self) -> dict[str, tensorkiln.Engine]:
+        shapes = {name: array.shape for name, array in self.feed.items()}
+        engines = {}
+        for family in [None, *self.options.kernels]:
+            name = f"Kiln {family}" if family else "Kiln"
+            with exclusively(self.options.models, "tuning"):
+                start = time.perf_counter()
+                engines[name] = tensorkiln.build(
+                    self.path, "fp16", "cuda", shapes=shapes, kernels=family
+                )
+                self.case.build_seconds[name] = time.perf_counter() - start
+        return engines
+
+    def engine_run(self, engine: tensorkiln.Engine, feeds: list[list[torch.Tensor]]) -> Run:
+        named = [dict(zip(self.feed, feed, strict=True)) for feed in feeds]
+        outputs = engine.run(named[0])
+        return lambda index: list(engine.run(named[index], out=outputs).values())
+
+    def error_of(self, run: Run, expected: Sequence[np.ndarray]) -> float:
+        pairs = zip(run(1), expected, strict=True)
+        differences = [
+            (got[self.checked_samples].cpu().numpy() - want, want) for got, want in pairs
+        ]
+        return float(np.max([np.linalg.norm(d) / np.linalg.norm(want) for d, want in differences]))
+
+    @torch.no_grad()
+    def hold(self, parent: Connection) -> None:
+        helpers = ThreadPoolExecutor()
+        engines, expected = (
+            helpers.submit(self.build_engines),
+            helpers.submit(self.expected_outputs),
+        )
+        feeds = [[torch.from_numpy(x).cuda() for x in self.feed.values()] for _ in range(BUFFERS)]
+
+        @functools.cache
+        def await_turn() -> None:
+            helpers.shutdown()
+            parent.send("ready")
+            parent.recv()
+
+        peers = {}
+        if "cuDNN" in self.options.peers:
+            peers["cuDNN"] = gpu_peers.fused_cudnn(self.model.module)
+        if "torch.compile" in self.options.peers:
+            peers["torch.compile"] = gpu_peers.compiled(self.model.module, await_turn)
+            peers["torch.compile"](*feeds[0])
+        await_turn()
+        runs = {name: self.engine_run(engine, feeds) for name, engine in engines.result().items()}
+        runs |= {name: gpu_peers.replayed(forward, feeds) for name, forward in peers.items()}
+        self.case.errors = {
+            name: self.error_of(run, expected.result()) for name, run in runs.items()
+        }
+        self.case.milliseconds = race(runs)
+        parent.send(self.case)
+
+
+def work(case: Case, options: argparse.Namespace, parent: Connection) -> None:
+    torch.set_num_threads(1)
+    torch.backends.cudnn.benchmark = True
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(options.compile_threads))
+    Contest(case, options).hold(parent)
+
+
+def receive(worker: Connection) -> object:
+    """None if the worker has died. It has printed why."""
+    try:
+        return worker.recv()
+    except EOFError:
+        return None
+
+
+def measure(cases: Sequence[Case], options: argparse.Namespace) -> Iterator[Case]:
+    context = multiprocessing.get_context("fork")
+    workers = []
+    for case in cases:
+        ours, theirs = context.Pipe()
+        context.Process(target=work, args=(case, options, theirs)).start()
+        theirs.close()
+        workers.append(ours)
+    are_ready = [receive(worker) for worker in workers]
+    for case, worker, is_ready in zip(cases, workers, are_ready, strict=True):
+        if is_ready:
+            worker.send("go")
+        result = receive(worker)
+        yield result if isinstance(result, Case) else case
+
+
+def report(case: Case) -> bool:
+    """Prints the case's rows, and returns whether Kiln ran and was right."""
+    start = f"| {case.model} | {case.batch} |"
+    if not case.milliseconds:
+        print(f"{start} failed | | | | |", flush=True)
+        return False
+    best_peer = min((case.milliseconds[p] for p in PEERS if p in case.milliseconds), default=None)
+    for name, milliseconds in case.milliseconds.items():
+        lead = f"{best_peer / milliseconds:.2f}" if best_peer else ""
+        build = f"{case.build_seconds[name]:.1f}" if name in case.build_seconds else ""
+        figures = f"{milliseconds:.3f} | {lead} | {case.errors[name]:.1e} | {build}"
+        print(f"{start} {name} | {figures} |", flush=True)
+    return all(case.errors[name] <= TOLERANCE for name in case.build_seconds)
+
+
+def cases_of(text: str) -> list[Case]:
+    name, _, batches = text.partition(":")
+    return [Case(name, int(batch)) for batch in (batches or "1").split(",")]
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m bench.gpu", description=__doc__)
+    add = parser.add_argument
+    add("cases", nargs="*", type=cases_of, metavar="MODEL:BATCHES", help=" ".join(SUITE))
+    add("--peers", nargs="*", choices=PEERS, default=PEERS, help="default: both")
+    add("--kernels", nargs="+", default=[], metavar="FAMILY", help="time these families too")
+    add("--models", type=Path, help="the folder that keeps the exported models")
+    add("--jobs", type=int, default=os.cpu_count(), help="cases to compile at once")
+    add("--json", type=Path, help="write the figures here too")
+    return parser.parse_args()
+
+
+def main() -> int:
+    options = parse_options()
+    cases = [case for group in options.cases or map(cases_of, SUITE) for case in group]
+    options.compile_threads = max(1, min(options.jobs // len(cases), 4))
+    print("| Model | Batch | Runtime | ms | Best peer / this | Error | Build, s |")
+    print("| --- | --- | --- | --- | --- | --- | --- |", flush=True)
+    results, all_passed = [], True
+    with tempfile.TemporaryDirectory() as scratch:
+        options.models = options.models or Path(scratch)
+        options.models.mkdir(parents=True, exist_ok=True)
+        for first in range(0, len(cases), options.jobs):
+            for case in measure(cases[first : first + options.jobs], options):
+                all_passed &= report(case)
+                results.append(asdict(case))
+                if options.json:
+                    options.json.write_text(json.dumps(results, indent=1))
+    return 0 if all_passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
