@@ -53,7 +53,7 @@ bool kiln_batch_has_one_row(const kiln_type *type);
 kiln_value *kiln_batch_send(kiln_batcher *bt, kiln_value *source, const kiln_value *receiver);
 void kiln_batch_receive(kiln_batcher *bt, const kiln_value *receiver, kiln_value *value);
 
-/* ---- rules.c ---- */
+/* ---- draft.c ---- */
 
 /* True if the node can run once for all samples, given that none of its operands is ragged. */
 bool kiln_can_batch(const kiln_batch_survey *survey, const kiln_node *node);
