@@ -1,27 +1,68 @@
 /* The CPU back end's entry points. */
 #include "cpu/cpu.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/integer.h"
+#include "base/clock.h"
+#include "base/cpu_features.h"
+#include "cpu/chain.h"
+#include "cpu/select.h"
+
+const kiln_cpu_family kiln_cpu_families[] = {
+#if defined(__x86_64__)
+    {"avx512", KILN_ISA_AVX512, &kiln_f32_kernels_avx512},
+    {"avx2", KILN_ISA_AVX2, &kiln_f32_kernels_avx2},
+#elif defined(__aarch64__)
+    {"neon", KILN_ISA_NEON, &kiln_f32_kernels_neon},
+#endif
+    {"scalar", 0, &kiln_f32_kernels_scalar},
+    {"reference", 0, NULL},
+    {NULL}};
 
 struct kiln_device {
-    const char *kernels;
+    const kiln_cpu_family *family;
+    kiln_log log;
+    int threads;
+    uint64_t workspace;
+    atomic_bool has_reported_workspace;
 };
 
 struct kiln_session {
     kiln_device *device;
+    kiln_cpu_machine machine;
 };
 
-static kiln_error *open_device(const kiln_device_setup *setup, kiln_device **out_device) {
-    if (setup->kernels && strcmp(setup->kernels, "reference") != 0) {
-        return kiln_errorf(KILN_INVALID_ARGUMENT, "'%s' is no CPU kernel family; use reference",
-                           setup->kernels);
+static kiln_error *find_family(const char *name, const kiln_cpu_family **out_family) {
+    const char *usable[KILN_COUNT_OF(kiln_cpu_families)];
+    size_t count = 0;
+    for (const kiln_cpu_family *family = kiln_cpu_families; family->name; family++) {
+        if (family->needs & ~kiln_cpu_features()) continue;
+        *out_family = family;
+        if (!name || strcmp(name, family->name) == 0) return NULL;
+        usable[count++] = family->name;
     }
-    *out_device = calloc(1, sizeof(kiln_device));
-    if (!*out_device) return kiln_out_of_memory();
-    (*out_device)->kernels = "reference";
+    return kiln_error_note(kiln_unknown_name("kernel family", name, usable, count),
+                           "on this processor");
+}
+
+static kiln_error *open_device(const kiln_device_setup *setup, kiln_device **out_device) {
+    const kiln_cpu_family *family = NULL;
+    KILN_TRY(find_family(setup->kernels, &family));
+    if (setup->threads < 0 || setup->threads > KILN_MAX_THREADS) {
+        return kiln_errorf(KILN_INVALID_ARGUMENT,
+                           "cannot run on %d threads; give 1 to %d, or 0 for all", setup->threads,
+                           KILN_MAX_THREADS);
+    }
+    kiln_device *device = *out_device = calloc(1, sizeof *device);
+    if (!device) return kiln_out_of_memory();
+    device->family = family;
+    device->log = setup->log;
+    device->threads =
+        setup->threads ? setup->threads : (int)kiln_min(kiln_available_threads(), KILN_MAX_THREADS);
+    if (!family->kernels) device->threads = 1;
+    device->workspace = setup->workspace ? setup->workspace : UINT64_MAX;
     return NULL;
 }
 
@@ -30,84 +71,97 @@ static void close_device(kiln_device *device) {
 }
 
 static const char *target_name(const kiln_device *device) {
-    return device->kernels;
-}
-
-static kiln_error *create_session(kiln_device *device, kiln_session **out_session) {
-    *out_session = calloc(1, sizeof(kiln_session));
-    if (!*out_session) return kiln_out_of_memory();
-    (*out_session)->device = device;
-    return NULL;
+    return device->family->name;
 }
 
 static void destroy_session(kiln_session *session) {
+    if (!session) return;
+    kiln_team_destroy(session->machine.team);
+    free(session->machine.private_memory);
     free(session);
 }
 
-static kiln_packing packing_of(const kiln_slot *slot) {
-    return slot && slot->constant ? slot->constant->packing : KILN_PACKING_PLAIN;
-}
-
-static size_t unpacked_size(const kiln_slot *slot) {
-    if (packing_of(slot) == KILN_PACKING_PLAIN) return 0;
-    return kiln_round_up(kiln_view_size(&slot->view), KILN_ALIGNMENT);
-}
-
-static kiln_error *select_kernels(kiln_session *session, kiln_plan *plan) {
-    (void)session;
-    for (size_t s = 0; s < plan->steps.count; s++) {
-        kiln_step *step = plan->steps.at[s];
-        kiln_call *call = KILN_NEW(&plan->memory, kiln_call, 1);
-        if (!call) return kiln_out_of_memory();
-        KILN_TRY(kiln_step_call(plan, step, call));
-        const kiln_op_def *op = step->node->op;
-        step->kernel = call;
-        step->scratch_size = op->scratch_size ? op->scratch_size(call) : 0;
-        for (int i = 0; i < call->input_count; i++) {
-            step->scratch_size += unpacked_size(step->inputs[i]);
-        }
+static kiln_error *create_session(kiln_device *device, kiln_session **out_session) {
+    kiln_team *team;
+    KILN_TRY(kiln_team_create(device->threads, &team));
+    kiln_session *session = *out_session = malloc(sizeof *session);
+    if (!session) {
+        kiln_team_destroy(team);
+        return kiln_out_of_memory();
     }
+    *session =
+        (kiln_session){device, {device->family->kernels, team, device->threads, device->workspace}};
     return NULL;
 }
 
-static kiln_error *run_step(const kiln_step *step, const kiln_bindings *bindings) {
-    kiln_call *call = step->kernel;
-    kiln_view *inputs = (kiln_view *)call->inputs, *outputs = (kiln_view *)call->outputs;
-    char *scratch = bindings->arena + step->scratch_offset;
-    for (int i = 0; i < call->input_count; i++) {
-        const kiln_slot *slot = step->inputs[i];
-        if (!slot) continue;
-        inputs[i].data = kiln_slot_address(slot, bindings);
-        if (packing_of(slot) == KILN_PACKING_PLAIN) continue;
-        const void *packed = inputs[i].data;
-        inputs[i].data = scratch;
-        kiln_unpack(packing_of(slot), packed, &inputs[i]);
-        scratch += unpacked_size(slot);
+static kiln_error *grow_private_memory(kiln_cpu_machine *machine, size_t size) {
+    if (size <= machine->private_size) return NULL;
+    size_t total;
+    if (__builtin_mul_overflow(size, (size_t)machine->threads, &total)) return kiln_out_of_memory();
+    char *memory = kiln_aligned_alloc(total);
+    if (!memory) return kiln_out_of_memory();
+    free(machine->private_memory);
+    machine->private_memory = memory;
+    machine->private_size = size;
+    return NULL;
+}
+
+static void check_workspace(kiln_device *device, const kiln_cpu_job *job) {
+    uint64_t needed = kiln_cpu_scratch_size(job);
+    if (needed <= device->workspace || atomic_exchange(&device->has_reported_workspace, true))
+        return;
+    kiln_logf(&device->log, KILN_LOG_NOTICE,
+              "the workspace of %s is exceeded: the leanest kernel for node '%s' (%s) needs %s",
+              kiln_size_label(device->workspace).text, job->step->node->name,
+              job->step->node->op->name, kiln_size_label(needed).text);
+}
+
+static kiln_error *select_kernels(kiln_session *session, kiln_plan *plan) {
+    KILN_TRY(kiln_cpu_select(&session->machine, plan));
+    size_t private_size = 0;
+    for (size_t s = 0; s < plan->steps.count; s++) {
+        const kiln_cpu_job *job = plan->steps.at[s]->kernel;
+        if (private_size < job->private_size) private_size = job->private_size;
+        check_workspace(session->device, job);
     }
-    for (int i = 0; i < step->node->output_count; i++) {
-        outputs[i].data = kiln_slot_address(step->outputs[i], bindings);
-    }
-    call->scratch = scratch;
-    return step->node->op->reference(call);
+    return grow_private_memory(&session->machine, private_size);
+}
+
+static kiln_error *enter(kiln_session *session, void *stream) {
+    (void)stream;
+    kiln_team_start(session->machine.team);
+    return NULL;
+}
+
+static kiln_error *run_job(kiln_cpu_job *job, const kiln_bindings *bindings) {
+    kiln_cpu_bind(job, bindings);
+    if (!job->chain) return job->op->run(job);
+    kiln_cpu_run_chain(job->chain);
+    return NULL;
 }
 
 static kiln_error *execute(kiln_session *session, kiln_plan *plan, const kiln_bindings *bindings) {
     (void)session;
     for (size_t s = 0; s < plan->steps.count; s++) {
-        const kiln_step *step = plan->steps.at[s];
-        KILN_TRY_NOTE(run_step(step, bindings), "node '%s' (%s)", step->node->name,
+        kiln_step *step = plan->steps.at[s];
+        if (step->merged_into) continue;
+        double start = bindings->is_timed ? kiln_seconds() : 0;
+        KILN_TRY_NOTE(run_job(step->kernel, bindings), "node '%s' (%s)", step->node->name,
                       step->node->op->name);
+        if (bindings->is_timed) step->seconds = kiln_seconds() - start;
     }
     return NULL;
 }
 
 const kiln_backend kiln_cpu_backend = {
     .name = "cpu",
+    .packing = kiln_cpu_wanted_packing,
     .open = open_device,
     .close = close_device,
     .target_name = target_name,
     .create_session = create_session,
     .destroy_session = destroy_session,
+    .enter = enter,
     .select = select_kernels,
     .execute = execute,
 };

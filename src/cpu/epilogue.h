@@ -1,0 +1,57 @@
+/* The bias and the epilogue of Conv, ConvTranspose and MatMul. The output is seen as rows of its
+ * last axis. Kernels apply a leading residual and bounds; a program does the rest in the cache. */
+#ifndef KILN_CPU_EPILOGUE_H
+#define KILN_CPU_EPILOGUE_H
+
+#include "cpu/program.h"
+
+/* For kiln_cpu_operator: the weights and the bias have no pitch. */
+enum { KILN_CPU_WEIGHT_INPUTS = 1 << 1 | 1 << 2 };
+
+typedef struct kiln_cpu_epilogue {
+    int residual; /* The input that is added first; 0 if none. */
+    float low, high;
+    bool has_rest;
+    bool has_own_sums; /* The output is not float32, so the sums lie in scratch. */
+    size_t sums_offset;
+    kiln_cpu_program rest;
+} kiln_cpu_epilogue;
+
+/* False unless input 0 is float32, and the weights, the bias and the program suit the kernels. */
+bool kiln_cpu_prepare_epilogue(kiln_cpu_job *job, const kiln_program *program,
+                               kiln_cpu_epilogue *out);
+
+/* Where sums go during a run, and what is done with them. */
+typedef struct kiln_cpu_target {
+    float *sums;
+    int64_t pitch;
+    kiln_finish finish;
+    const kiln_cpu_kernels *kernels;
+    const kiln_cpu_program *rest; /* Or NULL. */
+    void *tensors[KILN_CPU_MAX_TENSORS];
+} kiln_cpu_target;
+
+/* `y` stands for the output's address. */
+kiln_cpu_target kiln_cpu_bind_target(const kiln_cpu_job *job, const kiln_cpu_epilogue *epilogue,
+                                     void *y);
+
+/* Bare sums. */
+kiln_cpu_target kiln_cpu_plain_target(float *sums, int64_t pitch);
+
+/* For a kernel whose output starts at this row and column. */
+static inline kiln_finish kiln_cpu_finish_at(const kiln_cpu_target *target, int64_t row,
+                                             int64_t column) {
+    kiln_finish finish = target->finish;
+    if (finish.bias) finish.bias += column;
+    if (finish.residual) finish.residual += row * finish.residual_pitch + column;
+    return finish;
+}
+
+/* Does the rest, for sums that a kernel has finished. */
+static inline void kiln_cpu_complete(const kiln_cpu_target *target, kiln_range rows,
+                                     kiln_range columns) {
+    if (target->rest)
+        kiln_cpu_evaluate(target->kernels, target->rest, target->tensors, rows, columns);
+}
+
+#endif

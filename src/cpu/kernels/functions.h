@@ -1,0 +1,93 @@
+/* Elementary functions on vectors. Each is within a few units in the last place, or 1e-7 absolute
+ * where it decays to 0, and passes NaN on. The polynomials are minimax fits. */
+#ifndef KILN_CPU_KERNELS_FUNCTIONS_H
+#define KILN_CPU_KERNELS_FUNCTIONS_H
+
+#include "cpu/kernels/vector.h"
+
+/* Highest power first. */
+INLINE vec polynomial(vec x, const float *coefficients, int count) {
+    vec sum = splat(coefficients[0]);
+    UNROLL for (int i = 1; i < count; i++) sum = multiply_add(sum, x, splat(coefficients[i]));
+    return sum;
+}
+
+/* exp(x) = scale * (1 + excess), for x up to 88.3. `scale` is 0 from -87.7 down, so that no
+ * subnormal number, which some processors are slow on, comes of a very negative x. */
+typedef struct split_exp {
+    vec scale, excess;
+} split_exp;
+
+INLINE split_exp exp_parts(vec x) {
+    typedef uint32_t bits __attribute__((vector_size(sizeof(vec))));
+    static const float series[] = {0.00139464517F, 0.00836658723F, 0.041666282F, 0.16666543F, 0.5F};
+    /* Adding this rounds to an integer and leaves it, biased as an exponent, in the low bits. */
+    const float rounder = 0x1.8p23F + 127;
+    x = at_least(x, splat(-88));
+    vec rounded = multiply_add(x, splat(1.44269504F), splat(rounder)), n = rounded - rounder;
+    vec r = multiply_add(n, splat(2.12194440e-4F), multiply_add(n, splat(-0.693359375F), x));
+    return (split_exp){(vec)((bits)rounded << 23),
+                       multiply_add(r * r, polynomial(r, series, 5), r)};
+}
+
+INLINE vec exp_of_small(vec x) {
+    split_exp parts = exp_parts(x);
+    return multiply_add(parts.scale, parts.excess, parts.scale);
+}
+
+INLINE vec expm1_of_small(vec x) {
+    split_exp parts = exp_parts(x);
+    return multiply_add(parts.scale, parts.excess, parts.scale - 1);
+}
+
+/* Squaring overflows and underflows just where exp() does. */
+INLINE vec vec_exp(vec x) {
+    vec root = exp_of_small(at_most(x * 0.5F, splat(88)));
+    return root * root;
+}
+
+INLINE vec times_sigmoid(vec factor, vec x) {
+    split_exp parts = exp_parts(at_most(-x, splat(89))); /* There the scale is infinite. */
+    return factor / multiply_add(parts.scale, parts.excess + 1, splat(1));
+}
+
+INLINE vec vec_tanh(vec x) {
+    vec grown = expm1_of_small(at_most(magnitude(x), splat(10)) * 2);
+    return with_sign_of(grown / (grown + 2), x);
+}
+
+/* For x >= 0. Accurate up to 4, where erfc is 1.5e-8, and linear from there on. */
+INLINE vec log_erfc(vec x) {
+    static const float series[] = {-2.53613647e-05F, 0.000276936915F, -0.000986280661F,
+                                   -0.000526613973F, 0.0195114779F,   -0.10286518F,
+                                   -0.63661166F,     -1.12837928F};
+    return x * polynomial(at_most(x, splat(4)), series, 8);
+}
+
+INLINE vec vec_erf(vec x) {
+    return with_sign_of(magnitude(expm1_of_small(log_erfc(magnitude(x)))), x);
+}
+
+INLINE vec vec_gelu(vec x) {
+    vec size = at_most(magnitude(x) * 0.707106781F, splat(30));
+    return multiply_add(size * -0.707106781F, exp_of_small(log_erfc(size)), at_least(x, splat(0)));
+}
+
+/* 0.5 (1 + tanh(u)) = sigmoid(2 u) */
+INLINE vec vec_gelu_tanh(vec x) {
+    return times_sigmoid(x, x * multiply_add(x * x, splat(0.0713548163F), splat(1.59576912F)));
+}
+
+INLINE vec vec_hard_swish(vec x) {
+    vec gate = multiply_add(x, splat(1.0F / 6), splat(0.5F));
+    return x * at_most(at_least(gate, splat(0)), splat(1));
+}
+
+/* max(x, 0) + log(1 + e), where e = exp(-|x|) and log(1 + e) = 2 atanh(e / (2 + e)). */
+INLINE vec vec_softplus(vec x) {
+    static const float series[] = {2.0F / 13, 2.0F / 11, 2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3, 2};
+    vec e = exp_of_small(-magnitude(x)), s = e / (e + 2);
+    return multiply_add(s, polynomial(s * s, series, 7), at_least(x, splat(0)));
+}
+
+#endif

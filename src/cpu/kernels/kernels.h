@@ -1,0 +1,182 @@
+/* The microkernels: each is written once, in this folder, and compiled for every family.
+ *
+ * They run on one thread, and never allocate, fail, or touch memory outside their operands. Sizes,
+ * strides and pitches count elements. A pitch is the distance from one row to the next. */
+#ifndef KILN_CPU_KERNELS_KERNELS_H
+#define KILN_CPU_KERNELS_KERNELS_H
+
+#include "ops/ops.h"
+
+enum {
+    KILN_PANEL = 16, /* Output channels that KILN_PACKING_PANEL16 keeps side by side. */
+    KILN_STRIP = 64  /* The most columns in one block of a product. */
+};
+
+/* The part of an epilogue that kernels apply while the sums are in registers:
+ * clamp(sum + bias + residual, low, high). Pointers may be NULL, and are indexed as the output. */
+typedef struct kiln_finish {
+    const float *bias;
+    const float *residual;
+    int64_t residual_pitch;
+    float low, high;
+} kiln_finish;
+
+/* ---- Matrix products. ---- */
+
+/* Memory to bring into the cache during a block: `runs` runs, `stride` bytes apart, each with
+ * `step` bytes for every step of the block's depth. */
+typedef struct kiln_lookahead {
+    const char *start;
+    int64_t stride;
+    int runs, step;
+} kiln_lookahead;
+
+/* c[rows, columns] = a b. A row of `a` is `segments` runs of `depth` floats, such as the pixels
+ * under a convolution's taps: run s of row r starts at a[s * a_stride + r] + a_offset. */
+typedef struct kiln_gemm_block {
+    const float *const *a;
+    int64_t a_stride, a_offset;
+    int64_t segments, depth;
+    const float *b; /* Panels of [segments * depth][KILN_PANEL]. */
+    int64_t panel_stride;
+    float *c;
+    int64_t c_pitch;
+    int64_t rows, columns;
+    bool accumulates; /* The sums start from `c` instead of the bias. */
+    kiln_finish finish;
+    kiln_lookahead lookahead;
+} kiln_gemm_block;
+typedef void kiln_gemm_fn(const kiln_gemm_block *block);
+
+/* ---- Moving and converting. ---- */
+
+/* From any dtype, as Cast converts. */
+typedef void kiln_widen_fn(kiln_dtype dtype, const void *from, float *to, int64_t count);
+/* to[c, r] = from[r, c], for any elements of four bytes. */
+typedef void kiln_transpose_fn(const float *from, int64_t from_pitch, float *to, int64_t to_pitch,
+                               int64_t rows, int64_t columns);
+/* Cuts from[depth, columns] into panels of [depth][KILN_PANEL], padded with zeroes. */
+typedef void kiln_pack_fn(const float *from, int64_t pitch, float *panels, int64_t depth,
+                          int64_t columns);
+
+/* ---- Pointwise functions. Bools are the floats 0 and 1. ---- */
+
+typedef struct kiln_map_operand {
+    const float *data;
+    int64_t pitch;
+    bool is_broadcast; /* One value serves a whole row. */
+} kiln_map_operand;
+
+/* The result may be in the place of an operand that has the same layout. */
+typedef struct kiln_map_block {
+    kiln_map_operand operands[3];
+    float *result;
+    int64_t result_pitch;
+    int64_t rows, columns;
+} kiln_map_block;
+
+/* The functions that have vector code, and their arities. CAST copies, and is the only function of
+ * one operand that may be given a broadcast one. MULTIPLY_ADD borrows an id that needs no code. */
+#define KILN_FN_MULTIPLY_ADD KILN_FN_CONSTANT
+// clang-format off
+#define KILN_MAPPED_FUNCTIONS(X) \
+    X(MULTIPLY_ADD, 3) X(CAST, 1) X(NEG, 1) X(ABS, 1) X(FLOOR, 1) \
+    X(CEIL, 1) X(ROUND, 1) X(SQRT, 1) X(RSQRT, 1) X(EXP, 1) \
+    X(TANH, 1) X(ERF, 1) X(RELU, 1) X(SIGMOID, 1) X(SOFTPLUS, 1) \
+    X(SILU, 1) X(HARD_SWISH, 1) X(GELU, 1) X(GELU_TANH, 1) X(NOT, 1) \
+    X(IS_NAN, 1) X(IS_INF, 1) X(ADD, 2) X(SUB, 2) X(MUL, 2) \
+    X(DIV, 2) X(MIN, 2) X(MAX, 2) X(PRELU, 2) X(EQUAL, 2) \
+    X(NOT_EQUAL, 2) X(LESS, 2) X(LESS_EQUAL, 2) X(SELECT, 3) X(CLAMP, 3)
+// clang-format on
+typedef void kiln_map_fn(kiln_fn fn, const kiln_map_block *block);
+
+/* ---- Windows. ---- */
+
+/* One line of the output of a window operator that keeps channels apart. */
+typedef struct kiln_window_line {
+    const float *x;     /* The first input line under the window that is not padding. */
+    int64_t lines;      /* How many such lines there are, */
+    int64_t line_pitch; /* and the distance between them. */
+    int64_t x_pitch, x_width;
+    int64_t kernel, stride, dilation, front; /* Along the line. */
+    float *y;
+    int64_t y_pitch, y_width;
+    int64_t channels;
+} kiln_window_line;
+
+/* A convolution whose groups have `group` inputs and as many outputs; `group` divides the family's
+ * `lanes`. `weights` are panels of [lines][kernel][group][KILN_PANEL]. */
+typedef void kiln_depthwise_fn(const kiln_window_line *line, const float *weights,
+                               int64_t panel_stride, int group, const kiln_finish *finish);
+/* The maximum if `scales` is NULL; else pixel i is the sum times scales[i] * line_scale. */
+typedef void kiln_pool_fn(const kiln_window_line *line, const float *scales, float line_scale);
+
+/* ---- Winograd's F(4x4, 3x3). A tile has 6x6 positions, `position_stride` apart. ---- */
+
+enum { KILN_WINOGRAD_TILE = 4, KILN_WINOGRAD_SIDE = 6, KILN_WINOGRAD_POSITIONS = 36 };
+/* Weights are transformed a third of the positions at a time. */
+enum { KILN_WINOGRAD_PARTS = 3, KILN_WINOGRAD_PART = 12 };
+
+/* `pixels` are the tile's 6x6 inputs; padding points at zeroes. */
+typedef void kiln_winograd_input_fn(const float *const *pixels, int64_t channels, float *out,
+                                    int64_t position_stride);
+/* Takes [depth][KILN_PANEL] weights for each of nine taps, and gives as many for each position. */
+typedef void kiln_winograd_weights_fn(kiln_dtype dtype, const void *weights, int64_t tap_stride,
+                                      int64_t depth, int part, float *out, int64_t position_stride);
+
+typedef struct kiln_winograd_tile {
+    const float *sums;
+    int64_t position_stride, channels;
+    float *y;
+    int64_t y_pitch, y_width; /* Of the image. */
+    int height, width;        /* Of the part of the tile that is inside it. */
+    kiln_finish finish;
+} kiln_winograd_tile;
+typedef void kiln_winograd_output_fn(const kiln_winograd_tile *tile);
+
+/* ---- Reductions: SUM, MIN or MAX, of at least one element. ---- */
+
+/* With a `centre`, sums the squared distances from it. */
+typedef float kiln_reduce_row_fn(kiln_reduction reduction, const float *x, int64_t count,
+                                 const float *centre);
+/* y[c] = scale * the reduction of column c. With `centres`, of its squared distances from them. */
+typedef void kiln_reduce_columns_fn(kiln_reduction reduction, const float *x, int64_t pitch,
+                                    int64_t rows, int64_t columns, const float *centres,
+                                    float scale, float *y);
+/* y = exp(x - max(x)), in place if need be. Returns the sum of y, and the maximum. */
+typedef float kiln_exponentiate_fn(const float *x, float *y, int64_t count, float *out_maximum);
+/* One row of a Norm. `scale` and `bias` have `count` elements, or are NULL. */
+typedef void kiln_normalise_fn(const kiln_norm_attrs *attrs, const float *x, const float *scale,
+                               const float *bias, float *y, int64_t count);
+/* y = the sum of weights[i] * rows[i]. */
+typedef void kiln_blend_fn(const float *const *rows, const float *weights, int64_t row_count,
+                           float *y, int64_t count);
+
+#define KILN_CPU_KERNELS(X)                                                                        \
+    X(gemm)                                                                                        \
+    X(widen)                                                                                       \
+    X(transpose)                                                                                   \
+    X(pack)                                                                                        \
+    X(map)                                                                                         \
+    X(depthwise)                                                                                   \
+    X(pool)                                                                                        \
+    X(winograd_input)                                                                              \
+    X(winograd_weights)                                                                            \
+    X(winograd_output)                                                                             \
+    X(reduce_row)                                                                                  \
+    X(reduce_columns)                                                                              \
+    X(exponentiate)                                                                                \
+    X(normalise)                                                                                   \
+    X(blend)
+
+/* One family's kernels. */
+typedef struct kiln_cpu_kernels {
+    int lanes;
+#define KILN_KERNEL_FIELD(job) kiln_##job##_fn *job; // NOLINT(bugprone-macro-parentheses)
+    KILN_CPU_KERNELS(KILN_KERNEL_FIELD)
+} kiln_cpu_kernels;
+
+extern const kiln_cpu_kernels kiln_f32_kernels_avx512, kiln_f32_kernels_avx2;
+extern const kiln_cpu_kernels kiln_f32_kernels_neon, kiln_f32_kernels_scalar;
+
+#endif

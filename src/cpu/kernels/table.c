@@ -1,0 +1,6 @@
+/* Gathers one family's kernels. */
+#include "cpu/kernels/vector.h"
+
+#define TABLE_ENTRY(job) .job = KILN_KERNEL(job),
+
+const kiln_cpu_kernels KILN_KERNEL(kernels) = {.lanes = LANES, KILN_CPU_KERNELS(TABLE_ENTRY)};

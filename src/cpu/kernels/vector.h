@@ -1,0 +1,126 @@
+/* The vector type that the kernels are written in, for the family being compiled.
+ *
+ * Each family's header gives KILN_KERNEL(), the sizes LANES, TILE_ROWS and TILE_PANELS, the types
+ * `vec` and `ivec`, on which C's operators work, and these:
+ *
+ *   splat(x)                  every lane is x
+ *   multiply_add(a, b, c)     a * b + c, fused where the processor can
+ *   at_least(x, low)          x if it is NaN; so is at_most(x, high)
+ *   square_root(x), round_down(x), round_even(x)
+ *   load_some(p, count)       the first min(count, LANES) floats, then zeroes; touches no others
+ *   store_some(p, x, count)   likewise; for both, `count` may be 0 or less
+ *   load_f16(p), load_bf16(p) LANES narrow floats
+ *   zip_low(a, b), zip_high(a, b)   the lanes of one half of each, in turn
+ *   permute(x, lanes)         lane i is x[lanes[i]] */
+#ifndef KILN_CPU_KERNELS_VECTOR_H
+#define KILN_CPU_KERNELS_VECTOR_H
+
+#include <math.h>
+#include <string.h>
+
+#include "base/integer.h"
+#include "cpu/kernels/kernels.h"
+
+/* Arguments that are constant at the call specialise the body, and arrays stay in registers. */
+#define INLINE static inline __attribute__((always_inline))
+#if defined(__clang__)
+#define UNROLL _Pragma("unroll")
+#else
+#define UNROLL _Pragma("GCC unroll 32")
+#endif
+
+#if defined(KILN_FAMILY_AVX512)
+#include "cpu/kernels/vector_avx512.h"
+#elif defined(KILN_FAMILY_AVX2)
+#include "cpu/kernels/vector_avx2.h"
+#elif defined(KILN_FAMILY_NEON)
+#include "cpu/kernels/vector_neon.h"
+#else
+#include "cpu/kernels/vector_scalar.h"
+#endif
+
+#define DECLARE_KERNEL(job) kiln_##job##_fn KILN_KERNEL(job);
+KILN_CPU_KERNELS(DECLARE_KERNEL)
+
+enum { PANEL_VECTORS = KILN_PANEL / LANES };
+
+INLINE vec load(const float *from) {
+    vec x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+INLINE void store(float *to, vec x) {
+    memcpy(to, &x, sizeof x);
+}
+
+/* LANES elements from `index` on, of float32, float16 or bfloat16. */
+INLINE vec load_as(kiln_dtype dtype, const void *data, int64_t index) {
+    if (dtype == KILN_F32) return load((const float *)data + index);
+    const uint16_t *narrow = (const uint16_t *)data + index;
+    return dtype == KILN_F16 ? load_f16(narrow) : load_bf16(narrow);
+}
+
+/* `mask` is the result of a comparison. */
+INLINE vec choose(ivec mask, vec if_true, vec if_false) {
+    return (vec)((mask & (ivec)if_true) | (~mask & (ivec)if_false));
+}
+
+INLINE ivec lane_numbers(void) {
+    ivec numbers;
+    UNROLL for (int i = 0; i < LANES; i++) numbers[i] = i;
+    return numbers;
+}
+
+/* As load_some(), with `fill` in place of the zeroes. */
+INLINE vec load_or(const float *from, int64_t count, vec fill) {
+    if (count >= LANES) return load(from);
+    return choose(lane_numbers() < (int32_t)count, load_some(from, count), fill);
+}
+
+INLINE ivec is_nan(vec x) {
+    return ((ivec)x & INT32_MAX) > 0x7f800000;
+}
+
+/* NaN if either is. */
+INLINE vec maximum(vec a, vec b) {
+    return choose(is_nan(b), b, at_least(a, b));
+}
+
+INLINE vec minimum(vec a, vec b) {
+    return choose(is_nan(b), b, at_most(a, b));
+}
+
+INLINE vec magnitude(vec x) {
+    return (vec)((ivec)x & INT32_MAX);
+}
+
+/* For `positive` with a clear sign bit. */
+INLINE vec with_sign_of(vec positive, vec x) {
+    return (vec)((ivec)positive | ((ivec)x & INT32_MIN));
+}
+
+INLINE float lane_sum(vec x) {
+    UNROLL for (int i = 1; i < LANES; i *= 2) x = zip_low(x, x) + zip_high(x, x);
+    return x[0];
+}
+
+INLINE float lane_maximum(vec x) {
+    UNROLL for (int i = 1; i < LANES; i *= 2) x = maximum(zip_low(x, x), zip_high(x, x));
+    return x[0];
+}
+
+/* Applies the residual and the bounds to `count` sums of output row `row`, from `column` on. */
+INLINE vec finished(const kiln_finish *finish, vec sum, int64_t row, int64_t column,
+                    int64_t count) {
+    if (finish->residual) {
+        sum += load_some(finish->residual + row * finish->residual_pitch + column, count);
+    }
+    return at_most(at_least(sum, splat(finish->low)), splat(finish->high));
+}
+
+INLINE vec bias_of(const kiln_finish *finish, int64_t column, int64_t count) {
+    return finish->bias ? load_some(finish->bias + column, count) : splat(0);
+}
+
+#endif

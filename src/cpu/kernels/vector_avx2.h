@@ -1,0 +1,77 @@
+/* See vector.h. */
+#ifndef KILN_CPU_KERNELS_VECTOR_AVX2_H
+#define KILN_CPU_KERNELS_VECTOR_AVX2_H
+
+#include <immintrin.h>
+
+#define KILN_KERNEL(job) kiln_f32_##job##_avx2
+enum { LANES = 8, TILE_ROWS = 6, TILE_PANELS = 1 };
+typedef float vec __attribute__((vector_size(32)));
+typedef int32_t ivec __attribute__((vector_size(32)));
+
+INLINE vec splat(float x) {
+    return _mm256_set1_ps(x);
+}
+
+INLINE vec multiply_add(vec a, vec b, vec c) {
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+INLINE vec at_least(vec x, vec low) {
+    return _mm256_max_ps(low, x);
+}
+
+INLINE vec at_most(vec x, vec high) {
+    return _mm256_min_ps(high, x);
+}
+
+INLINE vec square_root(vec x) {
+    return _mm256_sqrt_ps(x);
+}
+
+INLINE vec round_down(vec x) {
+    return _mm256_round_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+}
+
+INLINE vec round_even(vec x) {
+    return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+
+INLINE __m256i first_lanes(int64_t count) {
+    return (__m256i)((ivec){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)count);
+}
+
+INLINE vec load_some(const float *from, int64_t count) {
+    return count >= LANES ? _mm256_loadu_ps(from) : _mm256_maskload_ps(from, first_lanes(count));
+}
+
+INLINE void store_some(float *to, vec x, int64_t count) {
+    if (count >= LANES) {
+        _mm256_storeu_ps(to, x);
+    } else {
+        _mm256_maskstore_ps(to, first_lanes(count), x);
+    }
+}
+
+INLINE vec load_f16(const uint16_t *from) {
+    return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)from));
+}
+
+INLINE vec load_bf16(const uint16_t *from) {
+    __m256i wide = _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)from));
+    return (vec)_mm256_slli_epi32(wide, 16);
+}
+
+INLINE vec zip_low(vec a, vec b) {
+    return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x20);
+}
+
+INLINE vec zip_high(vec a, vec b) {
+    return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x31);
+}
+
+INLINE vec permute(vec x, ivec lanes) {
+    return _mm256_permutevar8x32_ps(x, (__m256i)lanes);
+}
+
+#endif

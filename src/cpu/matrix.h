@@ -1,0 +1,39 @@
+/* The right-hand side of a product, in any of the forms that it is stored in. */
+#ifndef KILN_CPU_MATRIX_H
+#define KILN_CPU_MATRIX_H
+
+#include "cpu/job.h"
+
+/* Columns are output channels; depth is what is summed over. One of the strides is 1. For a packed
+ * matrix they are those of its plain form, [columns][depth]. */
+typedef struct kiln_cpu_matrix {
+    const void *data;
+    kiln_dtype dtype; /* Float32, float16 or bfloat16. */
+    kiln_packing packing;
+    int64_t column_stride, depth_stride;
+} kiln_cpu_matrix;
+
+/* A job's input whose first axis is the columns. */
+kiln_cpu_matrix kiln_cpu_weight_matrix(const kiln_cpu_job *job, int input);
+
+/* Copies a part into float32 panels of [depth][KILN_PANEL], padded with zeroes. */
+void kiln_cpu_pack(const kiln_cpu_kernels *kernels, const kiln_cpu_matrix *matrix,
+                   kiln_range columns, kiln_range depth, float *out_panels);
+
+/* For a packed matrix: the index of an element. */
+static inline int64_t kiln_cpu_packed_index(const kiln_cpu_matrix *matrix, int64_t column,
+                                            int64_t depth) {
+    int64_t lane = column % KILN_PANEL;
+    return (column - lane) * matrix->column_stride + depth * KILN_PANEL + lane;
+}
+
+static inline int64_t kiln_cpu_whole_panels(int64_t columns) {
+    return kiln_ceil_div(columns, KILN_PANEL) * KILN_PANEL;
+}
+
+/* The address of element `index` of an array of float32, float16 or bfloat16. */
+static inline const char *kiln_cpu_float_at(kiln_dtype dtype, const void *data, int64_t index) {
+    return (const char *)data + index * (dtype == KILN_F32 ? 4 : 2);
+}
+
+#endif

@@ -1,0 +1,100 @@
+/* Operators that compare and branch more than they compute: their reference kernels, each thread
+ * on its own rows, boxes or classes. */
+#include <stdatomic.h>
+
+#include "cpu/operators/operators.h"
+
+enum { MOST_INPUTS = 4 };
+
+typedef struct split {
+    int64_t units;
+    int axes;        /* The leading axes that make up the units, */
+    unsigned inputs; /* in the outputs and in the inputs whose bit is set. */
+    size_t scratch;
+} split;
+
+static bool reserve_scratch(kiln_cpu_job *job) {
+    const kiln_op_def *op = job->step->node->op;
+    split *s = job->state;
+    s->scratch =
+        kiln_cpu_reserve_private(job, 1, op->scratch_size ? op->scratch_size(&job->call) : 0);
+    return s->units > 1 && kiln_cpu_scratch_size(job) <= job->machine->workspace;
+}
+
+static bool prepare(kiln_cpu_job *job) {
+    split *s = job->state;
+    switch (job->step->node->op->id) {
+    case KILN_OP_TOP_K:
+        *s = (split){.axes = ((const kiln_top_k_attrs *)job->attrs)->axis, .inputs = 1};
+        break;
+    case KILN_OP_ARG_REDUCE:
+        *s = (split){.axes = ((const kiln_arg_reduce_attrs *)job->attrs)->axis, .inputs = 1};
+        break;
+    default: *s = (split){.axes = 1, .inputs = 1 << 1 | 1 << 2}; /* Boxes, and their images. */
+    }
+    s->units = kiln_shape_product(&job->outputs[0].shape, 0, s->axes);
+    return reserve_scratch(job);
+}
+
+static kiln_view part_of(kiln_view view, int axes, kiln_range units) {
+    const size_t unit_size = (size_t)kiln_shape_product(&view.shape, axes, view.shape.rank) *
+                             kiln_dtype_size(view.dtype);
+    view.data = (char *)view.data + (size_t)units.first * unit_size;
+    for (int axis = 0; axis < axes; axis++)
+        view.shape.dims[axis] = axis ? 1 : units.end - units.first;
+    return view;
+}
+
+typedef struct split_run {
+    const kiln_cpu_job *job;
+    _Atomic(kiln_error *) *error; /* The first. */
+} split_run;
+
+static void run_units(const void *argument, kiln_range units, int thread) {
+    const split_run *r = argument;
+    const kiln_cpu_job *job = r->job;
+    const split *s = job->state;
+    kiln_view inputs[MOST_INPUTS], outputs[KILN_MAX_OUTPUTS];
+    for (int i = 0; i < job->call.input_count; i++) {
+        inputs[i] = s->inputs >> i & 1 ? part_of(job->inputs[i], s->axes, units) : job->inputs[i];
+    }
+    for (int i = 0; i < job->step->node->output_count; i++)
+        outputs[i] = part_of(job->outputs[i], s->axes, units);
+    const kiln_call call = {job->attrs, inputs, job->call.input_count, outputs,
+                            job->private_size ? kiln_cpu_private(job, thread, s->scratch) : NULL};
+    kiln_error *error = job->step->node->op->reference(&call), *none = NULL;
+    if (error && !atomic_compare_exchange_strong(r->error, &none, error)) kiln_error_free(error);
+}
+
+static kiln_error *run(const kiln_cpu_job *job) {
+    _Atomic(kiln_error *) error = NULL;
+    const int64_t elements =
+        kiln_shape_count(&job->inputs[0].shape) + kiln_shape_count(&job->outputs[0].shape);
+    kiln_cpu_spread(job, run_units, &(split_run){job, &error}, ((const split *)job->state)->units,
+                    elements * 4);
+    return error;
+}
+
+static bool prepare_nms(kiln_cpu_job *job) {
+    ((split *)job->state)->units = kiln_shape_count(&job->outputs[2].shape);
+    return reserve_scratch(job);
+}
+
+static void suppress_classes(const void *argument, kiln_range rows, int thread) {
+    const kiln_cpu_job *job = argument;
+    for (int64_t row = rows.first; row < rows.end; row++) {
+        kiln_nms_class(&job->call, row,
+                       kiln_cpu_private(job, thread, ((const split *)job->state)->scratch));
+    }
+}
+
+static kiln_error *run_nms(const kiln_cpu_job *job) {
+    kiln_cpu_spread(job, suppress_classes, job, ((const split *)job->state)->units,
+                    kiln_shape_count(&job->inputs[1].shape) * 20);
+    return NULL;
+}
+
+const kiln_cpu_operator kiln_cpu_split_reference = {
+    .name = "split_reference", .state_size = sizeof(split), .prepare = prepare, .run = run};
+const kiln_cpu_operator kiln_cpu_nms = {
+    .name = "nms", .state_size = sizeof(split), .prepare = prepare_nms, .run = run_nms};

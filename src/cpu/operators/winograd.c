@@ -1,0 +1,331 @@
+/* 3x3 convolutions by Winograd's F(4x4, 3x3), with a quarter of the multiplications.
+ *
+ * The transformed weights are four times the size of the stored ones. They are made again on every
+ * run, in the cache: that is as fast as fetching them from memory, and takes none.
+ *
+ * - Small weights are transformed once and shared. Each task then takes some tiles all the way.
+ * - Else the inputs of a round of tiles are transformed and shared. Each task takes a strip of
+ *   output channels, and transforms its weights a slab at a time, just before it multiplies them.
+ */
+#include <string.h>
+
+#include "cpu/operators/operators.h"
+#include "cpu/product.h"
+#include "cpu/window.h"
+
+enum { TILE = KILN_WINOGRAD_TILE, SIDE = KILN_WINOGRAD_SIDE, POSITIONS = KILN_WINOGRAD_POSITIONS };
+
+/* Measured on Zen 4, whose second-level cache has 1 MiB. */
+enum {
+    SMALL_WEIGHTS = 128 * 128, /* Input channels times output channels. */
+    OWN_TILES = 24,            /* In a task that transforms its own inputs. */
+    SHARED_TILES = 66,         /* In a task that transforms its own weights. */
+    SLAB_DEPTH = 64
+};
+
+typedef struct winograd {
+    kiln_cpu_window window;
+    int64_t tile_rows, tile_columns, tiles;
+    bool shares_weights;
+    int64_t rounds, tile_parts, column_parts; /* The parts of one round. */
+    /* The layouts are [position][tile][channel], and [position][panel][depth][KILN_PANEL]. */
+    int64_t input_pitch, input_stride, sum_pitch, sum_stride, weight_stride;
+    size_t inputs, weights, sums, table, zeroes;
+    kiln_cpu_epilogue epilogue;
+} winograd;
+
+/* An odd number of cache lines, so that the positions of a tile fall into different sets. */
+static int64_t skewed(int64_t floats) {
+    return (kiln_ceil_div(floats, KILN_PANEL) | 1) * KILN_PANEL;
+}
+
+static bool is_three_by_one(const kiln_cpu_axis *axis) {
+    return axis->kernel == 3 && axis->stride == 1 && axis->dilation == 1;
+}
+
+/* Compares cycles for each panel of output channels. */
+static bool beats_direct(const winograd *w) {
+    const kiln_cpu_window *window = &w->window;
+    const double in = (double)window->in_channels, tiles = (double)w->tiles;
+    const double inputs = 250 * (double)kiln_cpu_whole_panels(window->in_channels) /
+                          (double)kiln_cpu_whole_panels(window->out_channels);
+    const double pixels = (double)(window->batch * window->y.out * window->x.out);
+    return tiles * (POSITIONS * (in + 6) + inputs + 200) + 200 * in < 9 * in * pixels;
+}
+
+static void reserve(kiln_cpu_job *job, int64_t tiles_per_task) {
+    winograd *w = job->state;
+    const int64_t in = w->window.in_channels, out = kiln_cpu_whole_panels(w->window.out_channels);
+    const int64_t threads = job->machine->threads, strips = kiln_ceil_div(out, KILN_STRIP);
+    w->rounds = w->column_parts = w->tile_parts = 1;
+    if (w->shares_weights) {
+        int64_t parts =
+            kiln_ceil_div(kiln_ceil_div(w->tiles, tiles_per_task + 2), threads) * threads;
+        w->tile_parts = kiln_min(parts, w->tiles);
+    } else {
+        w->column_parts = kiln_min(kiln_ceil_div(strips, threads) * threads, kiln_max(out / 32, 1));
+        if (w->column_parts % threads)
+            w->tile_parts = kiln_min(kiln_ceil_div(threads, strips), w->tiles);
+        w->rounds = kiln_ceil_div(w->tiles, tiles_per_task * w->tile_parts);
+    }
+    const int64_t round_tiles = kiln_ceil_div(w->tiles, w->rounds);
+    const int64_t task_tiles = kiln_ceil_div(round_tiles, w->tile_parts);
+    w->input_pitch = skewed(in);
+    w->input_stride = skewed(w->input_pitch * (w->shares_weights ? task_tiles : round_tiles));
+    w->sum_pitch = kiln_min(out, KILN_STRIP);
+    w->sum_stride = skewed(w->sum_pitch * task_tiles);
+    if (w->shares_weights) {
+        w->weight_stride = skewed(out * in);
+        w->weights = kiln_cpu_reserve_shared(job, POSITIONS * w->weight_stride, sizeof(float));
+        w->inputs = kiln_cpu_reserve_private(job, POSITIONS * w->input_stride, sizeof(float));
+    } else {
+        w->weight_stride = skewed(w->sum_pitch * SLAB_DEPTH);
+        w->weights =
+            kiln_cpu_reserve_private(job, KILN_WINOGRAD_PART * w->weight_stride, sizeof(float));
+        w->inputs = kiln_cpu_reserve_shared(job, POSITIONS * w->input_stride, sizeof(float));
+    }
+    w->sums = kiln_cpu_reserve_private(job, POSITIONS * w->sum_stride, sizeof(float));
+    w->table = kiln_cpu_reserve_private(job, task_tiles, sizeof(float *));
+    w->zeroes = kiln_cpu_reserve_private(job, in, sizeof(float));
+}
+
+static bool prepare(kiln_cpu_job *job) {
+    const kiln_conv_attrs *attrs = job->attrs;
+    winograd *w = job->state;
+    w->window = kiln_cpu_window_of(job);
+    const kiln_cpu_window *window = &w->window;
+    w->tile_rows = kiln_ceil_div(window->y.out, TILE);
+    w->tile_columns = kiln_ceil_div(window->x.out, TILE);
+    w->tiles = window->batch * w->tile_rows * w->tile_columns;
+    if (attrs->groups != 1 || !kiln_cpu_is_planar(window) || !is_three_by_one(&window->y) ||
+        !is_three_by_one(&window->x) || !beats_direct(w) ||
+        kiln_cpu_packing(job->step->inputs[1]) != KILN_PACKING_PANEL16 ||
+        !kiln_cpu_prepare_epilogue(job, &attrs->epilogue, &w->epilogue)) {
+        return false;
+    }
+    w->shares_weights = window->in_channels * window->out_channels <= SMALL_WEIGHTS &&
+                        w->tiles > (int64_t)SHARED_TILES;
+    reserve(job, w->shares_weights ? OWN_TILES : SHARED_TILES);
+    return kiln_cpu_scratch_size(job) <= job->machine->workspace;
+}
+
+/* A tile's first output pixel. */
+typedef struct corner {
+    int64_t image, y, x;
+} corner;
+
+static corner corner_of(const winograd *w, int64_t tile) {
+    const int64_t row = tile / w->tile_columns;
+    return (corner){row / w->tile_rows, row % w->tile_rows * TILE, tile % w->tile_columns * TILE};
+}
+
+static void transform_inputs(const kiln_cpu_job *job, kiln_range tiles, float *out, int thread) {
+    const winograd *w = job->state;
+    const kiln_cpu_window *window = &w->window;
+    const float *data = job->inputs[0].data, *pixels[POSITIONS];
+    float *zeroes = kiln_cpu_private(job, thread, w->zeroes);
+    memset(zeroes, 0, (size_t)window->in_channels * sizeof(float));
+    for (int64_t tile = tiles.first; tile < tiles.end; tile++, out += w->input_pitch) {
+        const corner at = corner_of(w, tile);
+        for (int row = 0; row < SIDE; row++) {
+            const int64_t y = at.y + row - window->y.front, width = window->x.in;
+            const int64_t line = (at.image * window->y.in + y) * width;
+            const uint64_t limit = y >= 0 && y < window->y.in ? (uint64_t)width : 0;
+            for (int column = 0; column < SIDE; column++) {
+                const int64_t x = at.x + column - window->x.front;
+                pixels[row * SIDE + column] =
+                    (uint64_t)x < limit ? data + (line + x) * window->x_pitch : zeroes;
+            }
+        }
+        job->machine->kernels->winograd_input(pixels, window->in_channels, out, w->input_stride);
+    }
+}
+
+static const char *stored_weights(const kiln_cpu_job *job, int64_t column, int64_t depth) {
+    const kiln_cpu_matrix matrix = kiln_cpu_weight_matrix(job, 1);
+    return kiln_cpu_float_at(matrix.dtype, matrix.data,
+                             kiln_cpu_packed_index(&matrix, column, depth));
+}
+
+static void transform_weights(const kiln_cpu_job *job, int64_t column, kiln_range depth, int part,
+                              float *out) {
+    const winograd *w = job->state;
+    job->machine->kernels->winograd_weights(
+        job->inputs[1].dtype, stored_weights(job, column, depth.first),
+        w->window.in_channels * KILN_PANEL, depth.end - depth.first, part, out, w->weight_stride);
+}
+
+/* Turns sums into outputs. Neighbouring tiles have the rest of their epilogue run together. */
+static void transform_sums(const kiln_cpu_job *job, const float *sums, kiln_range tiles,
+                           kiln_range columns) {
+    const winograd *w = job->state;
+    const int64_t height = w->window.y.out, width = w->window.x.out;
+    const kiln_cpu_target target = kiln_cpu_bind_target(job, &w->epilogue, job->outputs[0].data);
+    int64_t run = 0; /* Pixels to the left that wait for it. */
+    for (int64_t index = tiles.first; index < tiles.end; index++, sums += w->sum_pitch) {
+        const corner at = corner_of(w, index);
+        const int64_t pixel = (at.image * height + at.y) * width + at.x;
+        const kiln_winograd_tile tile = {.sums = sums,
+                                         .position_stride = w->sum_stride,
+                                         .channels = columns.end - columns.first,
+                                         .y = target.sums + pixel * target.pitch + columns.first,
+                                         .y_pitch = target.pitch,
+                                         .y_width = width,
+                                         .height = (int)kiln_min(height - at.y, TILE),
+                                         .width = (int)kiln_min(width - at.x, TILE),
+                                         .finish =
+                                             kiln_cpu_finish_at(&target, pixel, columns.first)};
+        job->machine->kernels->winograd_output(&tile);
+        run += tile.width;
+        if (at.x + TILE < width && index + 1 < tiles.end) continue;
+        for (int64_t y = 0, end = pixel + tile.width; y < tile.height; y++, end += width) {
+            kiln_cpu_complete(&target, (kiln_range){end - run, end}, columns);
+        }
+        run = 0;
+    }
+}
+
+/* What the products of all positions have in common. */
+static kiln_gemm_block block_for(const kiln_cpu_job *job, const float *inputs, kiln_range tiles,
+                                 kiln_range columns, int thread) {
+    const winograd *w = job->state;
+    const float **table = kiln_cpu_private(job, thread, w->table);
+    for (int64_t t = 0; t < tiles.end - tiles.first; t++) table[t] = inputs + t * w->input_pitch;
+    return (kiln_gemm_block){.a = table,
+                             .segments = 1,
+                             .c_pitch = w->sum_pitch,
+                             .rows = tiles.end - tiles.first,
+                             .columns = kiln_cpu_whole_panels(columns.end - columns.first),
+                             .finish = kiln_cpu_plain_target(NULL, 0).finish};
+}
+
+/* ---- With shared weights. ---- */
+
+static void share_weights(const void *argument, int64_t panel, int thread) {
+    (void)thread;
+    const kiln_cpu_job *job = argument;
+    const winograd *w = job->state;
+    const int64_t depth = w->window.in_channels;
+    float *out = (float *)(job->shared + w->weights) + panel * depth * KILN_PANEL;
+    for (int part = 0; part < KILN_WINOGRAD_PARTS;
+         part++, out += KILN_WINOGRAD_PART * w->weight_stride) {
+        transform_weights(job, panel * KILN_PANEL, (kiln_range){0, depth}, part, out);
+    }
+}
+
+static void run_tiles(const void *argument, int64_t task, int thread) {
+    const kiln_cpu_job *job = argument;
+    const winograd *w = job->state;
+    const kiln_range tiles = kiln_cpu_share(w->tiles, 1, w->tile_parts, task);
+    const int64_t depth = w->window.in_channels, width = w->window.out_channels;
+    const int64_t strips = kiln_ceil_div(width, KILN_STRIP);
+    float *inputs = kiln_cpu_private(job, thread, w->inputs),
+          *sums = kiln_cpu_private(job, thread, w->sums);
+    transform_inputs(job, tiles, inputs, thread);
+    for (int64_t strip = 0; strip < strips; strip++) {
+        const kiln_range columns = kiln_cpu_share(width, KILN_PANEL, strips, strip);
+        const float *weights = (const float *)(job->shared + w->weights) + columns.first * depth;
+        kiln_gemm_block block = block_for(job, inputs, tiles, columns, thread);
+        block.depth = depth;
+        block.panel_stride = depth * KILN_PANEL;
+        block.lookahead =
+            (kiln_lookahead){NULL, block.panel_stride * (int64_t)sizeof(float),
+                             (int)(block.columns / KILN_PANEL), KILN_PANEL * sizeof(float)};
+        for (int position = 0; position < POSITIONS; position++) {
+            block.a_offset = position * w->input_stride;
+            block.b = weights + position * w->weight_stride;
+            block.c = sums + position * w->sum_stride;
+            block.lookahead.start =
+                (const char *)(weights + (position + 1) % POSITIONS * w->weight_stride);
+            job->machine->kernels->gemm(&block);
+        }
+        transform_sums(job, sums, tiles, columns);
+    }
+}
+
+/* ---- With shared inputs. ---- */
+
+typedef struct round_of_tiles {
+    const kiln_cpu_job *job;
+    int64_t first, count;
+    float *inputs;
+} round_of_tiles;
+
+static void share_inputs(const void *argument, kiln_range part, int thread) {
+    const round_of_tiles *round = argument;
+    const winograd *w = round->job->state;
+    transform_inputs(round->job, (kiln_range){round->first + part.first, round->first + part.end},
+                     round->inputs + part.first * w->input_pitch, thread);
+}
+
+/* Adds one slab of the depth to the sums of every position. There are as many positions as runs of
+ * weights in the next slab, nine taps for each of four panels, so each looks ahead at one. */
+static void add_slab(const kiln_cpu_job *job, kiln_gemm_block *block, int64_t column,
+                     kiln_range depth, int thread) {
+    const winograd *w = job->state;
+    const int64_t in = w->window.in_channels, panels = block->columns / KILN_PANEL;
+    const int step = KILN_PANEL * (int)kiln_dtype_size(job->inputs[1].dtype);
+    const char *next = depth.end < in ? stored_weights(job, column, depth.end)
+                                      : stored_weights(job, column + block->columns, 0);
+    float *weights = kiln_cpu_private(job, thread, w->weights),
+          *sums = kiln_cpu_private(job, thread, w->sums);
+    block->depth = depth.end - depth.first;
+    block->panel_stride = block->depth * KILN_PANEL;
+    block->accumulates = depth.first > 0;
+    for (int position = 0; position < POSITIONS; position++) {
+        const int within = position % KILN_WINOGRAD_PART;
+        for (int64_t panel = 0; within == 0 && panel < panels; panel++) {
+            transform_weights(job, column + panel * KILN_PANEL, depth,
+                              position / KILN_WINOGRAD_PART, weights + panel * block->panel_stride);
+        }
+        block->a_offset = position * w->input_stride + depth.first;
+        block->b = weights + within * w->weight_stride;
+        block->c = sums + position * w->sum_stride;
+        block->lookahead =
+            (kiln_lookahead){next + position * in * step, 0, position < 9 * panels, step};
+        job->machine->kernels->gemm(block);
+    }
+}
+
+static void run_strip(const void *argument, int64_t task, int thread) {
+    const round_of_tiles *round = argument;
+    const kiln_cpu_job *job = round->job;
+    const winograd *w = job->state;
+    const kiln_range part = kiln_cpu_share(round->count, 1, w->tile_parts, task / w->column_parts);
+    if (part.first == part.end) return;
+    const kiln_range tiles = {round->first + part.first, round->first + part.end};
+    const kiln_range columns =
+        kiln_cpu_share(w->window.out_channels, KILN_PANEL, w->column_parts, task % w->column_parts);
+    kiln_gemm_block block =
+        block_for(job, round->inputs + part.first * w->input_pitch, tiles, columns, thread);
+    const int64_t in = w->window.in_channels, slabs = kiln_ceil_div(in, SLAB_DEPTH);
+    for (int64_t slab = 0; slab < slabs; slab++) {
+        add_slab(job, &block, columns.first, kiln_cpu_share(in, 1, slabs, slab), thread);
+    }
+    transform_sums(job, kiln_cpu_private(job, thread, w->sums), tiles, columns);
+}
+
+static kiln_error *run(const kiln_cpu_job *job) {
+    const winograd *w = job->state;
+    kiln_team *team = job->machine->team;
+    if (w->shares_weights) {
+        kiln_team_run(team, share_weights, job, kiln_ceil_div(w->window.out_channels, KILN_PANEL));
+        kiln_team_run(team, run_tiles, job, w->tile_parts);
+        return NULL;
+    }
+    for (int64_t index = 0; index < w->rounds; index++) {
+        const kiln_range tiles = kiln_cpu_share(w->tiles, 1, w->rounds, index);
+        const round_of_tiles round = {job, tiles.first, tiles.end - tiles.first,
+                                      (float *)(job->shared + w->inputs)};
+        kiln_cpu_spread(job, share_inputs, &round, round.count, round.count * w->input_pitch * 16);
+        kiln_team_run(team, run_strip, &round, w->tile_parts * w->column_parts);
+    }
+    return NULL;
+}
+
+const kiln_cpu_operator kiln_cpu_winograd = {.name = "winograd",
+                                             .state_size = sizeof(winograd),
+                                             .prepare = prepare,
+                                             .run = run,
+                                             .takes_pitch = true,
+                                             .dense_inputs = KILN_CPU_WEIGHT_INPUTS};

@@ -1,0 +1,157 @@
+#include "cpu/product.h"
+
+#include <math.h>
+
+/* Measured on Zen 4, whose second-level cache has 1 MiB. */
+enum {
+    BLOCK_DEPTH = 768,           /* Two blocks of b, this one and the next, take 384 KiB. */
+    FEW_ROWS = 96,               /* Per task, when the weights stay in the cache anyway. */
+    MANY_ROWS = 264,             /* Per task, when each task has to fetch its weights. */
+    RESIDENT_WEIGHTS = 150 << 10 /* In floats. */
+};
+
+/* Whole segments, or a part of one. */
+typedef struct slab {
+    kiln_range segments, depth;
+    int64_t start; /* Along b's depth. */
+} slab;
+
+typedef struct slabs {
+    int64_t across, along; /* Groups of segments, and parts of each. */
+} slabs;
+
+static slabs cut_depth(const kiln_cpu_product *p) {
+    if (p->segments == 0) return (slabs){1, 1};
+    if (p->depth > BLOCK_DEPTH || p->segment_starts) {
+        return (slabs){p->segments, kiln_ceil_div(p->depth, BLOCK_DEPTH)};
+    }
+    return (slabs){kiln_ceil_div(p->segments, BLOCK_DEPTH / p->depth), 1};
+}
+
+static slab slab_at(const kiln_cpu_product *p, slabs cut, int64_t index) {
+    slab s = {kiln_cpu_share(p->segments, 1, cut.across, index / cut.along),
+              kiln_cpu_share(p->depth, 1, cut.along, index % cut.along)};
+    bool is_listed = p->segment_starts && p->segments;
+    s.start = s.depth.first +
+              (is_listed ? p->segment_starts[s.segments.first] : s.segments.first * p->depth);
+    return s;
+}
+
+static const char *packed_address(const kiln_cpu_matrix *b, int64_t column, int64_t depth) {
+    return kiln_cpu_float_at(b->dtype, b->data, kiln_cpu_packed_index(b, column, depth));
+}
+
+/* Past a task's last strip lies, most likely, the first of the thread's next task. */
+static kiln_lookahead look_at(const kiln_cpu_matrix *b, int64_t column, int64_t depth, int runs) {
+    if (b->packing != KILN_PACKING_PANEL16) return (kiln_lookahead){0};
+    int step = KILN_PANEL * (b->dtype == KILN_F32 ? 4 : 2);
+    return (kiln_lookahead){packed_address(b, column - column % KILN_PANEL, depth),
+                            b->column_stride * step, runs, step};
+}
+
+static void multiply_slab(const kiln_cpu_product *p, const slab *s, kiln_range columns,
+                          kiln_gemm_block *block) {
+    block->a = p->a + s->segments.first * block->a_stride;
+    block->a_offset = s->depth.first;
+    block->segments = s->segments.end - s->segments.first;
+    block->depth = s->depth.end - s->depth.first;
+    const int64_t length = block->segments * block->depth;
+    if (p->b.packing == KILN_PACKING_PANEL16 && p->b.dtype == KILN_F32 &&
+        columns.first % KILN_PANEL == 0) {
+        block->b = (const float *)packed_address(&p->b, columns.first, s->start);
+        block->panel_stride = p->b.column_stride * KILN_PANEL;
+    } else {
+        kiln_cpu_pack(p->kernels, &p->b, columns, (kiln_range){s->start, s->start + length},
+                      p->buffer);
+        block->b = p->buffer;
+        block->panel_stride = length * KILN_PANEL;
+    }
+    p->kernels->gemm(block);
+}
+
+static void multiply_strip(const kiln_cpu_product *p, slabs cut, kiln_range columns) {
+    const kiln_cpu_target *target = p->target;
+    const kiln_finish whole = kiln_cpu_finish_at(target, p->rows.first, columns.first);
+    const kiln_finish partial = {whole.bias, .low = -INFINITY, .high = INFINITY};
+    kiln_gemm_block block = {.a_stride = p->rows.end - p->rows.first,
+                             .c = target->sums + p->rows.first * target->pitch + columns.first,
+                             .c_pitch = target->pitch,
+                             .rows = p->rows.end - p->rows.first,
+                             .columns = columns.end - columns.first};
+    const int panels = (int)kiln_ceil_div(block.columns, KILN_PANEL);
+    const int64_t count = cut.across * cut.along;
+    slab next = slab_at(p, cut, 0);
+    for (int64_t i = 0; i < count; i++) {
+        const slab current = next;
+        const bool is_last = i == count - 1;
+        if (count > 1) next = slab_at(p, cut, is_last ? 0 : i + 1);
+        block.accumulates = i > 0;
+        block.finish = is_last ? whole : partial;
+        block.lookahead = look_at(&p->b, is_last ? columns.end : columns.first, next.start, panels);
+        multiply_slab(p, &current, columns, &block);
+    }
+    kiln_cpu_complete(target, p->rows, columns);
+}
+
+void kiln_cpu_multiply(const kiln_cpu_product *product) {
+    const slabs cut = cut_depth(product);
+    const int64_t first = product->columns.first, width = product->columns.end - first;
+    const int64_t strips = kiln_ceil_div(width, KILN_STRIP);
+    for (int64_t i = 0; i < strips; i++) {
+        kiln_range strip = kiln_cpu_share(width, KILN_PANEL, strips, i);
+        multiply_strip(product, cut, (kiln_range){first + strip.first, first + strip.end});
+    }
+}
+
+size_t kiln_cpu_reserve_buffer(kiln_cpu_job *job, int64_t depth, int64_t group_size) {
+    const kiln_slot *weights = job->step->inputs[1];
+    bool is_in_place = kiln_cpu_packing(weights) == KILN_PACKING_PANEL16 &&
+                       weights->view.dtype == KILN_F32 &&
+                       (group_size % KILN_PANEL == 0 || group_size == weights->view.shape.dims[0]);
+    int64_t width = kiln_min(kiln_cpu_whole_panels(group_size), KILN_STRIP);
+    return kiln_cpu_reserve_private(job, is_in_place ? 0 : width * kiln_min(depth, BLOCK_DEPTH),
+                                    sizeof(float));
+}
+
+/* The least count from `parts` on that gives every thread as many tasks, or else `limit`. */
+static int64_t balanced(int64_t parts, int64_t other_parts, int64_t threads, int64_t limit) {
+    if (parts * other_parts >= 16 * threads) return kiln_min(parts, limit);
+    while (parts < limit && parts * other_parts % threads) parts++;
+    return kiln_min(parts, limit);
+}
+
+kiln_cpu_partition kiln_cpu_partition_product(const kiln_cpu_job *job, int64_t count, int64_t rows,
+                                              int64_t depth, int64_t columns) {
+    const int64_t panels = kiln_ceil_div(columns, KILN_PANEL),
+                  granules = kiln_ceil_div(rows, KILN_CPU_ROW_GRANULE);
+    /* Each weight has to be fetched, which takes about as long as eight rows. */
+    const double cycles = (double)count * (double)(rows + 8) * (double)(depth + 8) * (double)panels;
+    const int64_t worth = kiln_cpu_task_count(job, INT32_MAX, (int64_t)fmin(cycles, 1e15));
+    const int64_t threads = kiln_min(job->machine->threads, worth);
+    kiln_cpu_partition p = {count, rows, depth, columns, 1, 1};
+    /* Threads keep to their own rows from layer to layer, unless the weights are the greater load.
+     */
+    if (depth * columns <= RESIDENT_WEIGHTS && count * granules >= 4 * threads &&
+        count * rows >= columns / 8) {
+        int64_t wanted = kiln_min(kiln_ceil_div(worth, count), kiln_ceil_div(granules, 4));
+        p.row_parts =
+            balanced(kiln_max(kiln_ceil_div(rows, FEW_ROWS), wanted), count, threads, granules);
+    } else {
+        p.row_parts = kiln_ceil_div(rows, MANY_ROWS);
+        int64_t strips = threads > 1 ? kiln_ceil_div(columns, KILN_STRIP) : 1;
+        strips = kiln_min(strips, kiln_ceil_div(4 * worth, count * p.row_parts));
+        p.column_parts = balanced(strips, count * p.row_parts, threads, kiln_ceil_div(panels, 2));
+        p.row_parts =
+            balanced(p.row_parts, count * p.column_parts, threads, kiln_ceil_div(granules, 2));
+    }
+    p.most_rows = kiln_min(kiln_ceil_div(granules, p.row_parts) * KILN_CPU_ROW_GRANULE, rows);
+    return p;
+}
+
+kiln_cpu_part kiln_cpu_part_of(const kiln_cpu_partition *partition, int64_t task) {
+    const kiln_cpu_partition *p = partition;
+    int64_t column_part = task % p->column_parts, row_part = task / p->column_parts % p->row_parts;
+    return (kiln_cpu_part){task / p->column_parts / p->row_parts,
+                           kiln_cpu_share(p->rows, KILN_CPU_ROW_GRANULE, p->row_parts, row_part),
+                           kiln_cpu_share(p->columns, KILN_PANEL, p->column_parts, column_part)};
+}

@@ -1,0 +1,222 @@
+/* Convolutions, pools, matrix products, and the chains and epilogues that go with them. */
+#include "cpu_trial.h"
+
+#define F(fn, ...)                                                                                 \
+    {                                                                                              \
+        KILN_FN_##fn, KILN_F32, {                                                                  \
+            __VA_ARGS__                                                                            \
+        }                                                                                          \
+    }
+#define NUMBER(value)                                                                              \
+    { KILN_FN_CONSTANT, KILN_F32, {0}, value }
+
+static const kiln_instruction relu[] = {F(RELU, 0)}, silu[] = {F(SILU, 0)};
+static const kiln_instruction relu6[] = {NUMBER(0), NUMBER(0.75), F(CLAMP, 0, 1, 2)};
+static const kiln_instruction add_relu[] = {F(ADD, 0, 1), F(RELU, 2)};
+static const kiln_instruction add_gelu[] = {F(ADD, 1, 0), F(GELU, 2)};
+static const kiln_instruction relu_add[] = {F(RELU, 0), F(ADD, 2, 1)};
+static const kiln_instruction add_twice[] = {F(ADD, 0, 1), F(RELU, 2), F(MUL, 2, 3)};
+static const kiln_instruction affine[] = {F(MUL, 0, 1), F(ADD, 3, 2), F(HARD_SWISH, 4)};
+static const kiln_instruction narrow[] = {F(RELU, 0), {KILN_FN_CAST, KILN_F16, {1}}};
+#define PROGRAM(operands, code)                                                                    \
+    { operands, KILN_COUNT_OF(code), code }
+static const kiln_program epilogues[] = {{0},
+                                         PROGRAM(1, relu),
+                                         PROGRAM(1, silu),
+                                         PROGRAM(1, relu6),
+                                         PROGRAM(2, add_relu),
+                                         PROGRAM(2, add_gelu),
+                                         PROGRAM(2, relu_add),
+                                         PROGRAM(2, add_twice),
+                                         PROGRAM(3, affine),
+                                         PROGRAM(1, narrow)};
+
+/* Emits the node with a random bias and epilogue. `epilogue` lies in `attrs`. */
+static kiln_value *emit_product(trial *t, const kiln_op_def *op, const void *attrs,
+                                kiln_program *epilogue, kiln_value *x, kiln_value *w,
+                                bool may_narrow) {
+    kiln_value *bare = KILN_EMIT(&t->b, op, attrs, x, w);
+    CHECK_OK(kiln_builder_take_error(&t->b));
+    const kiln_shape shape = shape_of(bare);
+    kiln_value *inputs[5] = {x, w};
+    if (!one_in(4)) {
+        inputs[2] = weights(t, one_in(5) ? KILN_F16 : KILN_F32, SHAPE(shape.dims[shape.rank - 1]),
+                            KILN_PACKING_PLAIN);
+    }
+    *epilogue = epilogues[between(0, KILN_COUNT_OF(epilogues) - (may_narrow ? 1 : 2))];
+    for (int i = 1; i < epilogue->operand_count; i++)
+        inputs[2 + i] = pitched_input(t, one_in(3) ? thinned(shape) : shape);
+    kiln_value *full =
+        kiln_emit(&t->b, op, attrs, inputs, (int)kiln_max(2 + epilogue->operand_count, 3));
+    if (bare->producer) kiln_node_remove(bare->producer);
+    return full;
+}
+
+static kiln_window plain_window(int rank, int64_t stride, int64_t pad) {
+    return (kiln_window){{rank, {stride, stride, stride}},
+                         {rank, {1, 1, 1}},
+                         {2 * rank, {pad, pad, pad, pad, pad, pad}}};
+}
+
+/* Fills in the spatial sizes of an input and of a kernel that fits it. */
+static kiln_window random_window(int rank, int64_t *sizes, int64_t *kernel) {
+    kiln_window window = plain_window(rank, 1, 0);
+    window.padding = one_in(4) ? (kiln_padding)between(1, 2) : KILN_PADDING_EXPLICIT;
+    for (int i = 0; i < rank; i++) {
+        kernel[i] = rank == 3 ? between(1, 3) : ONE_OF(1, 1, 2, 3, 3, 3, 5, 7);
+        window.strides.at[i] = ONE_OF(1, 1, 1, 2, 2, 3);
+        window.dilations.at[i] = ONE_OF(1, 1, 1, 2);
+        for (int end = 0; end < 2 && !window.padding; end++)
+            window.pads.at[end * rank + i] = between(0, kernel[i]);
+        const int64_t reach =
+            (kernel[i] - 1) * window.dilations.at[i] - window.pads.at[i] - window.pads.at[rank + i];
+        sizes[i] = kiln_max(reach, 0) + between(1, i == rank - 1 ? 60 / rank : 12 / rank);
+    }
+    return window;
+}
+
+static void try_convolution(const kiln_op_def *op, int64_t groups, int64_t inputs,
+                            int64_t outputs) {
+    trial t = begin_trial(2e-5);
+    const int rank = (int)ONE_OF(1, 2, 2, 2, 2, 3);
+    kiln_shape x = {rank + 2, {size_or_empty(2)}}, w = {rank + 2, {groups * outputs}};
+    kiln_conv_attrs attrs = {random_window(rank, x.dims + 1, w.dims + 1), (int32_t)groups};
+    for (int i = 0; op == &kiln_op_conv_transpose && !attrs.window.padding && i < rank; i++) {
+        attrs.window.pads.at[i] = between(0, (w.dims[i + 1] - 1) / 2);
+        attrs.window.pads.at[rank + i] = between(-2, (w.dims[i + 1] - 1) / 2);
+    }
+    x.dims[rank + 1] = groups * inputs;
+    w.dims[rank + 1] = inputs;
+    kiln_value *image = pitched_input(&t, x);
+    finish_trial(&t, pitched_output(&t, emit_product(&t, op, &attrs, &attrs.epilogue, image,
+                                                     any_weights(&t, w), true)));
+}
+
+static void test_conv(void) {
+    try_convolution(&kiln_op_conv, 1, one_in(2) ? size_or_empty(4) : between(5, 40),
+                    size_or_empty(80));
+}
+
+static void test_grouped(void) {
+    try_convolution(&kiln_op_conv, between(2, 4), between(1, 10), ONE_OF(1, 2, 5, 16, 24));
+}
+
+static void test_depthwise(void) {
+    const int64_t group = ONE_OF(1, 1, 1, 1, 2, 4, 8);
+    try_convolution(&kiln_op_conv, between(1, 50 / group), group, group);
+}
+
+static void test_conv_transpose(void) {
+    try_convolution(&kiln_op_conv_transpose, ONE_OF(1, 1, 2), size_or_empty(10), between(1, 20));
+}
+
+static kiln_value *emit_square_conv(trial *t, kiln_value *x, int64_t outputs, int64_t kernel,
+                                    int64_t stride, int64_t groups) {
+    kiln_conv_attrs attrs = {plain_window(2, stride, one_in(4) ? between(0, kernel) : kernel / 2),
+                             (int32_t)groups};
+    const kiln_shape w = SHAPE(outputs, kernel, kernel, shape_of(x).dims[3] / groups);
+    kiln_value *filter = weights(t, one_in(4) ? KILN_F16 : KILN_F32, w, KILN_PACKING_PANEL16);
+    return emit_product(t, &kiln_op_conv, &attrs, &attrs.epilogue, x, filter, false);
+}
+
+static void test_winograd(void) {
+    trial t = begin_trial(1e-4);
+    const bool is_wide = one_in(3);
+    const int64_t most_pixels = is_wide ? 10 : 36, most_channels = is_wide ? 200 : 40;
+    kiln_value *x = pitched_input(&t, SHAPE(between(1, 2), between(4, most_pixels),
+                                            between(4, most_pixels), between(16, most_channels)));
+    finish_trial(&t,
+                 pitched_output(&t, emit_square_conv(&t, x, between(16, most_channels), 3, 1, 1)));
+}
+
+/* Enough tiles for several rounds; then too little workspace for any. */
+static void test_winograd_rounds_and_workspace(void) {
+    for (int is_lean = 0; is_lean <= 1; is_lean++) {
+        trial t = begin_trial(1e-4);
+        t.workspace = is_lean ? 300 << 10 : 0;
+        kiln_text_free(&kernels_seen);
+        finish_trial(&t, emit_square_conv(&t, input(&t, SHAPE(1, is_lean ? 12 : 33, 34, 130)), 130,
+                                          3, 1, 1));
+        CHECK(has_run("winograd") == !is_lean);
+    }
+}
+
+static void test_deep_conv(void) {
+    trial t = begin_trial(2e-5);
+    finish_trial(&t, emit_square_conv(&t, input(&t, SHAPE(1, 5, 6, ONE_OF(100, 300, 800))),
+                                      between(60, 140), 3, 2, 1));
+}
+
+static void test_pool(void) {
+    trial t = begin_trial(1e-6);
+    const int rank = (int)between(1, 2);
+    kiln_shape x = {rank + 2, {size_or_empty(3)}};
+    kiln_pool_attrs attrs = {(kiln_pool_kind)between(0, 2), {rank}, .ceil_mode = one_in(3)};
+    attrs.window = random_window(rank, x.dims + 1, attrs.kernel.at);
+    x.dims[rank + 1] = size_or_empty(90);
+    kiln_value *image = pitched_input(&t, x);
+    if (kiln_view_size(&t.inputs[0].view) && one_in(3)) *(float *)t.inputs[0].view.data = NAN;
+    finish_trial(&t, pitched_output(&t, KILN_EMIT(&t.b, &kiln_op_pool, &attrs, image)));
+}
+
+static void test_chain(void) {
+    trial t = begin_trial(5e-5);
+    const int64_t wide = between(40, 100);
+    kiln_value *x =
+        pitched_input(&t, SHAPE(between(1, 3), between(30, 70), between(20, 40), between(1, 4)));
+    x = emit_square_conv(&t, x, wide, ONE_OF(1, 1, 3), 1, 1);
+    if (one_in(3)) {
+        const kiln_pool_attrs attrs = {(kiln_pool_kind)between(0, 2),
+                                       {2, {3, 2}},
+                                       plain_window(2, between(1, 4), 1),
+                                       one_in(2)};
+        x = KILN_EMIT(&t.b, &kiln_op_pool, &attrs, x);
+    } else {
+        x = emit_square_conv(&t, x, wide, ONE_OF(3, 3, 5), between(1, 2), wide);
+    }
+    if (!one_in(3)) x = emit_square_conv(&t, x, between(1, 20), 1, ONE_OF(1, 1, 2), 1);
+    finish_trial(&t, pitched_output(&t, x));
+}
+
+static kiln_shape with_matrix(kiln_shape batch, int64_t rows, int64_t columns, bool is_transposed) {
+    batch.dims[batch.rank++] = is_transposed ? columns : rows;
+    batch.dims[batch.rank++] = is_transposed ? rows : columns;
+    return batch;
+}
+
+static void test_matmul(void) {
+    trial t = begin_trial(2e-5);
+    kiln_matmul_attrs attrs = {one_in(4), one_in(2)};
+    const int64_t m = size_or_empty(ONE_OF(3, 20, 300)), n = size_or_empty(ONE_OF(3, 70, 200));
+    const int64_t k = size_or_empty(m * n < 2000 ? ONE_OF(5, 70, 1700) : 40);
+    const kiln_shape batch =
+        m * n * k < 100000 ? SHAPE(between(1, 3), between(1, 3)) : (kiln_shape){0};
+    kiln_value *a = pitched_input(&t, with_matrix(thinned(batch), m, k, attrs.transpose_a));
+    const kiln_shape b = with_matrix(thinned(batch), k, n, attrs.transpose_b);
+    kiln_value *other = b.rank == 2 && attrs.transpose_b
+                            ? any_weights(&t, b)
+                            : input_in(&t, one_in(4) ? KILN_F16 : KILN_F32, b, -0.1, 0.1);
+    finish_trial(&t, pitched_output(&t, emit_product(&t, &kiln_op_matmul, &attrs, &attrs.epilogue,
+                                                     a, other, true)));
+}
+
+int main(int argc, char **argv) {
+    (void)argc;
+    test_winograd_rounds_and_workspace();
+    repeat(test_conv, 100, argv);
+    repeat(test_grouped, 40, argv);
+    repeat(test_depthwise, 150, argv);
+    repeat(test_conv_transpose, 60, argv);
+    repeat(test_winograd, 20, argv);
+    repeat(test_deep_conv, 6, argv);
+    repeat(test_pool, 100, argv);
+    repeat(test_chain, 12, argv);
+    repeat(test_matmul, 150, argv);
+    CHECK(has_run("<pitched conv>") && has_run("<pitched depthwise>") &&
+          has_run("<pitched winograd>"));
+    CHECK(has_run("<pitched conv_transpose>") && has_run("<pitched pool>") &&
+          has_run("<pitched matmul>"));
+    CHECK(has_run("chain>") && has_run("<merged depthwise>"));
+    kiln_text_free(&kernels_seen);
+    return 0;
+}
