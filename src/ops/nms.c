@@ -1,7 +1,8 @@
-/* NMS. Overlaps are computed in float32, as the frameworks do. */
+/* NMS. */
 #include <math.h>
 
 #include "base/integer.h"
+#include "ops/box.h"
 #include "ops/heap.h"
 #include "ops/lanes.h"
 #include "ops/rules.h"
@@ -31,10 +32,6 @@ static kiln_error *infer_nms(const kiln_inference *in) {
     return NULL;
 }
 
-typedef struct box {
-    float low[2], high[2], area;
-} box;
-
 typedef struct candidate {
     float score;
     int64_t compared; /* Kept boxes that have had their effect on the score. */
@@ -47,44 +44,26 @@ typedef struct suppression {
     float iou, min_score, sigma;
     kiln_ranked *heap;
     candidate *candidates;
-    box *kept;
+    kiln_box *kept;
     int64_t kept_count;
 } suppression;
 
 static size_t nms_scratch_size(const kiln_call *call) {
     return (size_t)call->inputs[SCORES].shape.dims[1] * (sizeof(kiln_ranked) + sizeof(candidate)) +
-           (size_t)call->outputs->shape.dims[2] * sizeof(box);
+           (size_t)call->outputs->shape.dims[2] * sizeof(kiln_box);
 }
 
-static box load_box(const suppression *s, int64_t index) {
+static kiln_box load_box(const suppression *s, int64_t index) {
     kiln_lane corners[4];
     kiln_lanes_load(s->boxes, s->first_box + index * s->box_stride, 1, 4, corners);
-    box result;
-    for (int i = 0; i < 2; i++) {
-        bool is_ordered = corners[i].f <= corners[2 + i].f;
-        result.low[i] = (float)corners[is_ordered ? i : 2 + i].f;
-        result.high[i] = (float)corners[is_ordered ? 2 + i : i].f;
-    }
-    result.area = (result.high[0] - result.low[0]) * (result.high[1] - result.low[1]);
-    return result;
-}
-
-static float overlap(const box *a, const box *b) {
-    if (!(a->area > 0 && b->area > 0)) return 0;
-    float shared = 1;
-    for (int i = 0; i < 2; i++) {
-        float low = a->low[i] > b->low[i] ? a->low[i] : b->low[i];
-        float high = a->high[i] < b->high[i] ? a->high[i] : b->high[i];
-        if (high <= low) return 0;
-        shared *= high - low;
-    }
-    return shared / (a->area + b->area - shared);
+    return kiln_box_of((float[]){(float)corners[0].f, (float)corners[1].f, (float)corners[2].f,
+                                 (float)corners[3].f});
 }
 
 /* Applies the boxes kept since the candidate was last seen. False if that puts it out. */
-static bool survives(const suppression *s, const box *own, candidate *c) {
+static bool survives(const suppression *s, const kiln_box *own, candidate *c) {
     for (int64_t i = s->kept_count; i-- > c->compared;) {
-        float iou = overlap(own, &s->kept[i]);
+        float iou = kiln_box_overlap(own, &s->kept[i]);
         if (s->sigma > 0) c->score *= expf(-0.5f / s->sigma * iou * iou);
         if (s->sigma > 0 ? !(c->score > s->min_score) : iou > s->iou) return false;
     }
@@ -134,12 +113,12 @@ void kiln_nms_class(const kiln_call *call, int64_t row, void *scratch) {
     int64_t left = 0;
     if (limit) {
         s.candidates = (candidate *)(s.heap + dims[1]);
-        s.kept = (box *)(s.candidates + dims[1]);
+        s.kept = (kiln_box *)(s.candidates + dims[1]);
         left = find_candidates(&s, call, image * dims[1] * dims[2] + class);
     }
     while (left && s.kept_count < limit) {
         candidate *c = &s.candidates[s.heap->index];
-        box own = load_box(&s, s.heap->index);
+        kiln_box own = load_box(&s, s.heap->index);
         bool is_alive = survives(&s, &own, c);
         if (is_alive && rank_of(c->score) != s.heap->rank) {
             s.heap->rank = rank_of(c->score);

@@ -55,6 +55,7 @@ enum {
     KILN_OP_LIST_ERASE = 56,
     KILN_OP_LIST_STACK = 57,
     KILN_OP_LIST_UNSTACK = 58,
+    KILN_OP_DETECT = 59,
     KILN_OP_ID_LIMIT
 };
 
@@ -408,6 +409,25 @@ typedef struct kiln_top_k_attrs {
 extern const kiln_op_def kiln_op_nms;
 /* The reference kernel's work for one of the B * C rows, with scratch memory of the same size. */
 void kiln_nms_class(const kiln_call *call, int64_t row, void *scratch);
+
+/* The best `limit` boxes of each image that survive NMS within their class.
+ * (boxes: float32[B, N, Q, 4], scores: float32[B, N, C], eligible: bool?, visible: bool?) gives
+ * (int64 indices[B, limit], int64 classes[B, limit], scores[B, limit], int64 counts[B]); places
+ * past a count hold 0. Boxes are as for NMS, and the masks have rank 3 and broadcast to the scores.
+ *
+ * The candidates are the eligible pairs of box and class that score above `min_score`. They take
+ * turns by falling score, then rising class, then rising index. One is kept unless it overlaps a
+ * kept box of its class by more than `iou`, or its class has `limit_per_class` already. A kept one
+ * that is not visible goes on suppressing others, but is left out of the result. */
+extern const kiln_op_def kiln_op_detect;
+typedef struct kiln_detect_attrs {
+    int32_t limit, limit_per_class;
+    float iou, min_score;
+    int32_t most_candidates, most_candidates_per_class; /* Later ones get no turn. 0: no cap. */
+    bool across_classes;                                /* Any kept box suppresses. */
+} kiln_detect_attrs;
+/* The reference kernel's work for one image, with scratch memory of the same size. */
+void kiln_detect_image(const kiln_call *call, int64_t image, void *scratch);
 
 /* (x) gives (int64 coordinates[elements, rank], int64 count[]); rows past the count hold 0. */
 extern const kiln_op_def kiln_op_non_zero;

@@ -49,6 +49,7 @@ static const kiln_op_def *const ops[KILN_OP_ID_LIMIT] = {
     [KILN_OP_LIST_ERASE] = &kiln_op_list_erase,
     [KILN_OP_LIST_STACK] = &kiln_op_list_stack,
     [KILN_OP_LIST_UNSTACK] = &kiln_op_list_unstack,
+    [KILN_OP_DETECT] = &kiln_op_detect,
 };
 
 const kiln_op_def *kiln_op_by_id(int id) {
