@@ -38,7 +38,8 @@ kiln_value **kiln_onnx_emit_fold(const kiln_onnx_call *c, const kiln_onnx_fold *
             kiln_list_new_attrs attrs = {f.dtypes[i]};
             initial[carried + i] = kiln_emit(b, &kiln_op_list_new, &attrs, NULL, 0);
         }
-        kiln_emit_loop(b, fold->trips, fold->condition, initial, count, emit_fold_body, &f, results);
+        kiln_emit_loop(b, fold->trips, fold->condition, initial, count, emit_fold_body, &f,
+                       results);
     }
     for (int i = carried; i < count && !fold->keeps_lists; i++) {
         results[i] = KILN_EMIT(b, &kiln_op_list_stack, NULL, results[i]);
@@ -55,11 +56,12 @@ typedef struct body {
     kiln_value **scanned; /* With the axis to scan first, in the order to scan it. */
 } body;
 
-static kiln_error *import_body(const body *body, kiln_builder *b, int argument_count,
+static kiln_error *import_body(const body *repeated, kiln_builder *b, int argument_count,
                                kiln_value **out_results) {
-    kiln_onnx_scope scope = kiln_onnx_inner_scope(body->c->scope, body->graph);
-    KILN_TRY(kiln_onnx_import_graph(&scope, b, body->arguments, (size_t)argument_count, out_results));
-    for (size_t i = 0; i < body->graph->results.count; i++) {
+    kiln_onnx_scope scope = kiln_onnx_inner_scope(repeated->c->scope, repeated->graph);
+    KILN_TRY(kiln_onnx_import_graph(&scope, b, repeated->arguments, (size_t)argument_count,
+                                    out_results));
+    for (size_t i = 0; i < repeated->graph->results.count; i++) {
         if (out_results[i] != &scope.importer->empty_optional) continue;
         return kiln_errorf(KILN_UNSUPPORTED, "its body gives an empty optional");
     }
@@ -124,7 +126,8 @@ static kiln_value *reversed_if(kiln_builder *b, bool is_reversed, kiln_value *x)
     if (!is_reversed) return x;
     kiln_value *minus_one = kiln_emit_ints(b, (int64_t[]){-1}, 1);
     kiln_value *front = kiln_emit_ints(b, (int64_t[]){INT64_MIN}, 1);
-    return KILN_EMIT(b, &kiln_op_slice, &((kiln_slice_attrs){{1, {0}}}), x, minus_one, front, minus_one);
+    return KILN_EMIT(b, &kiln_op_slice, &((kiln_slice_attrs){{1, {0}}}), x, minus_one, front,
+                     minus_one);
 }
 
 /* `operands` are the initial states and then the tensors to scan. */
