@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "command.h"
 #include "console.h"
+#include "profile.h"
 #include "source.h"
 #include "sweep.h"
 
@@ -17,6 +18,7 @@ typedef struct benchmark {
     double open_seconds, first_result_seconds;
     cli_timing timing;
     uint64_t peak_memory;
+    cli_profile profile;
     cli_sweep sweep;
 } benchmark;
 
@@ -99,12 +101,16 @@ static kiln_error *measure(benchmark *b) {
     b->first_result_seconds += b->runner.context_seconds;
     KILN_TRY(cli_runner_measure(&b->runner, options, &b->timing));
     b->peak_memory = peak_memory();
+    if (options->profile || options->trace) {
+        KILN_TRY(cli_run_profile(options, b->engine, &b->inputs, &b->profile));
+    }
     return options->sweep ? cli_run_sweep(options, b->engine, &b->inputs, &b->sweep) : NULL;
 }
 
 static kiln_error *report(const benchmark *b) {
     kiln_text text = {0};
     (b->options->json ? print_json : print_table)(b, &text);
+    if (b->options->profile) cli_print_profile(b->options, &b->profile, &text);
     if (b->options->sweep) cli_print_sweep(b->options, &b->sweep, &text);
     if (b->options->json) kiln_text_puts(&text, "\n}\n");
     return cli_print_text(&text);
@@ -116,6 +122,7 @@ static kiln_error *bench(const cli_options *options, int *out_status) {
     kiln_error *error = measure(&b);
     if (!error) error = report(&b);
     cli_runner_stop(&b.runner);
+    cli_profile_free(&b.profile);
     kiln_engine_release(b.engine);
     kiln_arena_free(&b.inputs.arena);
     return error;

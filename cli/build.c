@@ -42,7 +42,7 @@ static kiln_error *check_build(const cli_options *options) {
                                                      "from the model that it came from",
                                                      model));
     }
-    mistakes = kiln_error_join(mistakes, cli_check_source(options, NULL));
+    mistakes = kiln_error_join(mistakes, cli_check_source(options, ""));
     if (!options->engine_path) return mistakes;
     return kiln_error_join(mistakes, check_destination(options->engine_path, model));
 }

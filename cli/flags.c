@@ -102,7 +102,8 @@ const cli_flag cli_flags[] = {
      "An input's data. With one input, the file alone will do."},
     {"--save", "DIR", CLI_RUN_FLAGS, FIELD(save), store_text, "Write each output to DIR/NAME.npy."},
     {"--save-layers", "DIR", CLI_RUN_FLAGS, FIELD(save_layers), store_text,
-     "Write each layer's results to DIR, listed in layers.json."},
+     "Write each layer's results to DIR, listed in layers.json. Inputs without a file get seeded "
+     "data."},
     {"--time-limit", "SECONDS", CLI_RUN_FLAGS, FIELD(time_limit), store_positive,
      "Stop a model whose loops run for longer."},
     {"--duration", "SECONDS", CLI_BENCH_FLAGS, FIELD(duration), store_positive,
@@ -121,7 +122,7 @@ const cli_flag cli_flags[] = {
     {"--json", NULL, CLI_BENCH_FLAGS | CLI_INSPECT_FLAGS | CLI_DIFF_FLAGS, FIELD(json), NULL,
      "Print one JSON object."},
 
-    {"--output", "NAME", CLI_IMPORT_FLAGS, FIELD(outputs), cli_append_word,
+    {"--output", "NAME", CLI_IMPORT_FLAGS | CLI_SELECT_FLAGS, FIELD(outputs), cli_append_word,
      "A tensor to compute. Default: the model's own outputs."},
     {"--shape", "NAME=SPEC", CLI_IMPORT_FLAGS, FIELD(shapes), cli_append_word,
      "An input's sizes, such as input=1..32x3x224x224. Each is 8, a range 1..32, a range with the "
@@ -131,9 +132,10 @@ const cli_flag cli_flags[] = {
      "Fix an input, such as is_training=false."},
     {"--cut", "NAME", CLI_IMPORT_FLAGS, FIELD(cuts), cli_append_word,
      "Make an inner tensor an input, and drop what led to it."},
-    {"--signature", "KEY", CLI_IMPORT_FLAGS, FIELD(signature), store_text,
+    {"--signature", "KEY", CLI_IMPORT_FLAGS | CLI_SELECT_FLAGS, FIELD(signature), store_text,
      "A SavedModel's signature."},
-    {"--tags", "TAG,TAG", CLI_IMPORT_FLAGS, FIELD(tags), store_text, "A SavedModel's tags."},
+    {"--tags", "TAG,TAG", CLI_IMPORT_FLAGS | CLI_SELECT_FLAGS, FIELD(tags), store_text,
+     "A SavedModel's tags."},
 
     {"--precision", "fp32|fp16", CLI_OPTIMIZE_FLAGS, FIELD(precision), store_precision,
      "Default: fp32. Inputs and outputs keep the model's types. On a CPU, fp16 halves the weights "

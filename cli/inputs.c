@@ -15,6 +15,11 @@ kiln_shape cli_shape_of(const int64_t *sizes, int32_t rank) {
     return shape;
 }
 
+kiln_view cli_output_view(const kiln_context *context, size_t index) {
+    const kiln_tensor *output = kiln_context_output(context, index);
+    return (kiln_view){output->dtype, cli_shape_of(output->shape, output->rank), output->data};
+}
+
 /* The FILE of NAME=FILE, or all of a bare FILE. Both may hold '=' themselves. */
 static const char *file_of(const char *assignment) {
     const char *first = strchr(assignment, '=');

@@ -29,5 +29,6 @@ KILN_MUST_USE kiln_error *cli_rebatch_inputs(const cli_inputs *inputs, int64_t b
 /* The arrays as the library takes them, in the inputs' arena. NULL if memory ran out. */
 kiln_tensor *cli_input_tensors(cli_inputs *inputs);
 kiln_shape cli_shape_of(const int64_t *sizes, int32_t rank);
+kiln_view cli_output_view(const kiln_context *context, size_t index);
 
 #endif

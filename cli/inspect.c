@@ -6,7 +6,7 @@
 static kiln_error *check_inspect(const cli_options *options) {
     bool has_both = options->json && options->graph;
     return kiln_error_join(has_both ? CLI_MISTAKE("choose one of --json and --graph") : NULL,
-                           cli_check_source(options, NULL));
+                           cli_check_source(options, ""));
 }
 
 static kiln_error *inspect(const cli_options *options, int *out_status) {

@@ -7,7 +7,8 @@
 #include "external.h"
 
 static const cli_command *const commands[] = {&cli_build_command, &cli_run_command,
-                                              &cli_bench_command, &cli_inspect_command};
+                                              &cli_bench_command, &cli_inspect_command,
+                                              &cli_diff_command};
 
 static const struct {
     const char *name, *purpose;

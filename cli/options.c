@@ -21,12 +21,12 @@ bool cli_was_given(const cli_options *options, const char *flag_name) {
     return options->given & bit_of(find_flag(flag_name));
 }
 
-kiln_error *cli_refuse_flags(const cli_options *options, unsigned groups, const char *exception,
+kiln_error *cli_refuse_flags(const cli_options *options, unsigned groups, const char *exceptions,
                              const char *reason) {
     kiln_error *mistakes = NULL;
     for (const cli_flag *flag = cli_flags; flag < cli_flags + cli_flag_count; flag++) {
         if (!(flag->groups & groups) || !(options->given & bit_of(flag))) continue;
-        if (exception && !strcmp(exception, flag->name)) continue;
+        if (strstr(exceptions, flag->name)) continue;
         mistakes = kiln_error_join(mistakes, CLI_MISTAKE("%s %s", flag->name, reason));
     }
     return mistakes;
@@ -151,9 +151,8 @@ static void print_flag(FILE *out, const cli_flag *flag) {
 }
 
 static const char *heading_of(const cli_flag *flag) {
-    switch (flag->groups) {
-    case CLI_IMPORT_FLAGS:
-        return "Reading a model (--output, --shape, --const and --cut may repeat)";
+    switch (flag->groups & ~CLI_SELECT_FLAGS) {
+    case CLI_IMPORT_FLAGS: return "Reading a model (flags with a NAME may repeat)";
     case CLI_OPTIMIZE_FLAGS: return "Building";
     case CLI_DEVICE_FLAGS: return "Device";
     case CLI_OPEN_FLAGS: return "Opening an engine";

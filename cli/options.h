@@ -20,7 +20,8 @@ enum {
     CLI_BENCH_FLAGS = 1 << 6,
     CLI_INSPECT_FLAGS = 1 << 7,
     CLI_DIFF_FLAGS = 1 << 8,
-    CLI_COMMON_FLAGS = 1 << 9
+    CLI_COMMON_FLAGS = 1 << 9,
+    CLI_SELECT_FLAGS = 1 << 10 /* Those of the import flags that choose a part of a model. */
 };
 
 /* Zero is every default. The strings are borrowed from argv. */
@@ -45,10 +46,9 @@ KILN_MUST_USE kiln_error *cli_parse(char *const *words, int count, unsigned grou
                                     cli_options *out);
 
 bool cli_was_given(const cli_options *options, const char *flag_name);
-/* Fails with "<flag> <reason>" for each given flag of `groups` other than `exception`, which may be
- * NULL. */
+/* Fails with "<flag> <reason>" for each given flag of `groups` that `exceptions` does not name. */
 KILN_MUST_USE kiln_error *cli_refuse_flags(const cli_options *options, unsigned groups,
-                                           const char *exception, const char *reason);
+                                           const char *exceptions, const char *reason);
 
 /* The help for the flags of `groups`, under their headings. */
 void cli_print_flags(FILE *out, unsigned groups);

@@ -6,6 +6,7 @@
 #include "console.h"
 #include "folder.h"
 #include "inputs.h"
+#include "layers.h"
 #include "npy.h"
 #include "source.h"
 
@@ -123,21 +124,28 @@ static kiln_error *show(const result *r, const kiln_view *array) {
     return cli_print_text(&text);
 }
 
+static kiln_error *run_once(job *j) {
+    const cli_options *options = j->options;
+    KILN_TRY(kiln_context_create(j->engine, &j->context));
+    kiln_run_options run = {.struct_size = sizeof run, .time_limit = options->time_limit};
+    if (options->save_layers) {
+        KILN_TRY(cli_invent_inputs(options, &j->inputs));
+        return cli_run_and_save_layers(j->context, &run, &j->inputs, options->save_layers);
+    }
+    const kiln_tensor *tensors = cli_input_tensors(&j->inputs);
+    return tensors ? kiln_context_run(j->context, &run, tensors, j->inputs.count)
+                   : kiln_out_of_memory();
+}
+
 static kiln_error *run_job(job *j) {
     const cli_options *options = j->options;
     KILN_TRY(cli_open_source(options, &j->engine));
-    kiln_error *mistakes = cli_read_inputs(options, j->engine, true, &j->inputs);
+    kiln_error *mistakes = cli_read_inputs(options, j->engine, !options->save_layers, &j->inputs);
     KILN_TRY(kiln_error_join(mistakes, choose_results(j)));
-    const kiln_tensor *tensors = cli_input_tensors(&j->inputs);
-    if (!tensors) return kiln_out_of_memory();
-
-    KILN_TRY(kiln_context_create(j->engine, &j->context));
-    kiln_run_options run = {.struct_size = sizeof run, .time_limit = options->time_limit};
-    KILN_TRY(kiln_context_run(j->context, &run, tensors, j->inputs.count));
+    KILN_TRY(run_once(j));
     if (options->save) KILN_TRY(cli_make_folder(options->save));
     for (const result *r = j->results.at; r < j->results.at + j->results.count; r++) {
-        const kiln_tensor *output = kiln_context_output(j->context, r->index);
-        kiln_view array = {output->dtype, cli_shape_of(output->shape, output->rank), output->data};
+        kiln_view array = cli_output_view(j->context, r->index);
         if (r->path) KILN_TRY(cli_npy_write(r->path, &array));
         KILN_TRY(show(r, &array));
     }
@@ -155,7 +163,8 @@ static kiln_error *run(const cli_options *options, int *out_status) {
 }
 
 static kiln_error *check_run(const cli_options *options) {
-    kiln_error *mistakes = cli_check_source(options, "--output");
+    kiln_error *mistakes =
+        cli_check_source(options, options->save_layers ? "--output --shape" : "--output");
     return kiln_error_join(mistakes, cli_check_input_files(options));
 }
 

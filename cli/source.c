@@ -26,8 +26,7 @@ kiln_build_options cli_build_options(const cli_options *options) {
     };
 }
 
-/* A checkpoint is named by the prefix that its files share. */
-static kiln_error *check_exists(const char *path) {
+kiln_error *cli_check_exists(const char *path) {
     if (!access(path, R_OK)) return NULL;
     kiln_error *error = kiln_file_error("open", path);
     static const char *const endings[] = {".meta", ".index"};
@@ -51,19 +50,19 @@ kiln_error *cli_check_import_flags(const cli_options *options) {
     return mistakes;
 }
 
-kiln_error *cli_check_source(const cli_options *options, const char *engine_flag) {
+kiln_error *cli_check_source(const cli_options *options, const char *engine_flags) {
     kiln_error *mistakes = cli_check_import_flags(options);
     if (!options->files.count) return mistakes;
     const char *path = options->files.at[0];
-    kiln_error *missing = check_exists(path);
+    kiln_error *missing = cli_check_exists(path);
     if (missing) return kiln_error_join(mistakes, missing);
     if (!kiln_is_engine_file(path)) {
         const char *reason = "applies to an engine file, and this is none";
-        return kiln_error_join(mistakes, cli_refuse_flags(options, CLI_OPEN_FLAGS, NULL, reason));
+        return kiln_error_join(mistakes, cli_refuse_flags(options, CLI_OPEN_FLAGS, "", reason));
     }
     const char *reason = "applies to a model, and this is an engine: give it to `kiln build`";
-    mistakes =
-        kiln_error_join(mistakes, cli_refuse_flags(options, CLI_IMPORT_FLAGS, engine_flag, reason));
+    mistakes = kiln_error_join(mistakes,
+                               cli_refuse_flags(options, CLI_IMPORT_FLAGS, engine_flags, reason));
     return kiln_error_join(mistakes,
                            cli_refuse_flags(options, CLI_OPTIMIZE_FLAGS, "--precision", reason));
 }

@@ -23,6 +23,9 @@ DTYPE_CODES = {name: code for code, name in DTYPE_NAMES.items()}
 _NUMPY_DTYPES = {code: np.dtype(name) for name, code in DTYPE_CODES.items() if name != "bfloat16"}
 _NUMPY_CODES = {dtype: code for code, dtype in _NUMPY_DTYPES.items()}
 _NARROWER_FLOATS = (lib.KILN_F32, lib.KILN_F16, lib.KILN_BF16)
+_OTHER_INTEGERS = {code for code, dtype in _NUMPY_DTYPES.items() if dtype.kind in "iu"} - {
+    lib.KILN_I64
+}
 
 
 class Borrowed(NamedTuple):
@@ -66,6 +69,9 @@ def borrow_input(value: Any, wanted: int | None, what: str) -> Borrowed:
         assert wanted is not None
         _native.warn(f"{what} is float64, and was converted to {DTYPE_NAMES[wanted]}")
         array, code = array.astype(numpy_dtype(wanted), order="C"), wanted
+    elif code == lib.KILN_I64 and wanted in _OTHER_INTEGERS:
+        assert wanted is not None
+        array, code = _narrow(array, wanted, what), wanted
     if not _is_dense(array):
         array = array.copy(order="C")
     return _borrow(array, code)
@@ -95,6 +101,14 @@ def _as_array(value: Any, wanted: int | None, what: str) -> NDArray[Any]:
         return array if is_lossy else np.asarray(value, numpy_dtype(wanted))
     except (ValueError, OverflowError) as error:
         raise ArgumentError(f"{what}: {error}") from None
+
+
+def _narrow(array: NDArray[Any], wanted: int, what: str) -> NDArray[Any]:
+    narrowed = array.astype(_NUMPY_DTYPES[wanted], order="C")
+    if (lost := array[narrowed != array]).size:
+        raise ArgumentError(f"{what} is {narrowed.dtype}, which cannot hold the value {lost[0]}")
+    _native.warn(f"{what} is int64, and was converted to {narrowed.dtype}")
+    return narrowed
 
 
 def _is_dense(array: NDArray[Any]) -> bool:

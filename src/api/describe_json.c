@@ -114,9 +114,7 @@ static void print_tallies(const char *name, const kiln_tallies *tallies, kiln_te
     kiln_text_puts(out, "}");
 }
 
-static void print_pairs(const char *name, const kiln_metadata *pairs, size_t count,
-                        kiln_text *out) {
-    top_key(out, name);
+static void print_pairs(const kiln_metadata *pairs, size_t count, kiln_text *out) {
     kiln_text_puts(out, "{");
     for (size_t i = 0; i < count; i++) {
         if (i) kiln_text_puts(out, ", ");
@@ -125,6 +123,41 @@ static void print_pairs(const char *name, const kiln_metadata *pairs, size_t cou
         kiln_text_json_string(out, pairs[i].value);
     }
     kiln_text_puts(out, "}");
+}
+
+static void print_source_edge(kiln_outline_edge edge, kiln_text *out) {
+    if (!edge.node) {
+        kiln_text_puts(out, "null");
+    } else if (edge.node->role != KILN_OUTLINE_CONSTANT) {
+        kiln_text_printf(out, "{\"node\": %zu, \"output\": %d}", edge.node->id, edge.output);
+    } else {
+        kiln_text_puts(out, "{\"constant\": ");
+        kiln_text_json_string(out, edge.node->name);
+        key(out, "value");
+        kiln_text_json_string(out, kiln_outline_constant_label(edge.node).text);
+        kiln_text_puts(out, "}");
+    }
+}
+
+static void print_source_nodes(const kiln_outline *outline, kiln_text *out) {
+    kiln_text_puts(out, ",\n  \"source_nodes\": [");
+    for (size_t i = 0; outline && i < outline->nodes.count; i++) {
+        const kiln_outline_node *node = outline->nodes.at[i];
+        start_item(out, i);
+        kiln_text_puts(out, "{\"operator\": ");
+        kiln_text_json_string(out, node->op);
+        key(out, "name");
+        kiln_text_json_string(out, node->name);
+        key(out, "attributes");
+        print_pairs(node->attributes.at, node->attributes.count, out);
+        kiln_text_puts(out, ", \"inputs\": [");
+        for (size_t input = 0; input < node->inputs.count; input++) {
+            if (input) kiln_text_puts(out, ", ");
+            print_source_edge(node->inputs.at[input], out);
+        }
+        kiln_text_puts(out, "]}");
+    }
+    kiln_text_puts(out, "]");
 }
 
 static void print_model(const kiln_survey *survey, kiln_text *out) {
@@ -146,6 +179,7 @@ static void print_model(const kiln_survey *survey, kiln_text *out) {
     string_or_null(out, survey->subject.problem);
     top_key(out, "suggested_build");
     string_or_null(out, survey->subject.suggestion);
+    print_source_nodes(survey->subject.outline, out);
 }
 
 static void print_engine(const kiln_subject *subject, kiln_text *out) {
@@ -220,9 +254,8 @@ static kiln_error *print_node(kiln_survey *survey, const kiln_surveyed_node *ent
 kiln_error *kiln_survey_print_json(kiln_survey *survey, kiln_text *out) {
     const kiln_subject *subject = &survey->subject;
     const kiln_graph *graph = subject->graph;
-    size_t *positions = KILN_NEW(&survey->arena, size_t, graph->node_count);
+    size_t *positions = kiln_number_nodes(&survey->arena, graph);
     if (!positions) return kiln_out_of_memory();
-    for (size_t i = 0; i < survey->nodes.count; i++) positions[survey->nodes.at[i].node->id] = i;
 
     kiln_text_printf(out, "{\n  \"kind\": \"%s\"", subject->engine ? "engine" : "model");
     top_key(out, "format");
@@ -241,8 +274,10 @@ kiln_error *kiln_survey_print_json(kiln_survey *survey, kiln_text *out) {
                      has_cost ? ",\n  \"flop\": %.0f,\n  \"live_tensor_bytes\": %.0f"
                               : ",\n  \"flop\": null,\n  \"live_tensor_bytes\": null",
                      survey->operations, survey->activation_bytes);
-    print_pairs("metadata", graph->metadata.at, graph->metadata.count, out);
-    print_pairs("facts", graph->facts.at, graph->facts.count, out);
+    top_key(out, "metadata");
+    print_pairs(graph->metadata.at, graph->metadata.count, out);
+    top_key(out, "facts");
+    print_pairs(graph->facts.at, graph->facts.count, out);
     print_weights(survey, out);
     kiln_text_puts(out, ",\n  \"nodes\": [");
     for (size_t i = 0; i < survey->nodes.count; i++) {

@@ -1,10 +1,8 @@
 /* Describing models, which a run-only library leaves out. */
 #include <string.h>
 
+#include "api/build.h"
 #include "api/describe_survey.h"
-
-kiln_error *kiln_import_model(const char *path, const kiln_build_options *options,
-                              kiln_import_request *request, kiln_graph **out);
 
 /* Appends " WORD", quoted as a POSIX shell needs it. */
 static void append_word(kiln_text *out, const char *word) {
@@ -93,6 +91,27 @@ static bool is_worth_describing(const kiln_error *error, const kiln_import_reque
            (status == KILN_UNSUPPORTED || (status == KILN_INVALID_ARGUMENT && !has_flags));
 }
 
+/* The outline is an extra: a model that it cannot be read from is described without. */
+static kiln_error *describe_with_outline(const char *path, kiln_subject *subject,
+                                         kiln_description form, char **out_text) {
+    const kiln_import_request *request = subject->request;
+    kiln_build_options part = {
+        .outputs = request->outputs, .signature = request->signature, .tags = request->tags};
+    kiln_graph *constants;
+    KILN_TRY(kiln_graph_create(&constants));
+    kiln_outline outline = {0};
+    if (form == KILN_DESCRIBE_JSON || subject->problem) {
+        kiln_error *error = kiln_read_outline(path, &part, constants, &outline);
+        if (!error) subject->outline = &outline;
+        kiln_error_free(error);
+    }
+    kiln_error *error = kiln_describe_subject(subject, form, out_text);
+    subject->outline = NULL;
+    kiln_arena_free(&outline.arena);
+    kiln_graph_destroy(constants);
+    return error;
+}
+
 kiln_error *kiln_describe_model(const char *path, const kiln_build_options *options,
                                 kiln_description form, char **out_text) {
     *out_text = NULL;
@@ -109,7 +128,7 @@ kiln_error *kiln_describe_model(const char *path, const kiln_build_options *opti
                                 .suggestion = suggestion.data};
         kiln_error *problem = error;
         error = suggestion.failed ? kiln_out_of_memory()
-                                  : kiln_describe_subject(&subject, form, out_text);
+                                  : describe_with_outline(path, &subject, form, out_text);
         kiln_error_free(problem);
         kiln_text_free(&suggestion);
     }

@@ -76,6 +76,14 @@ kiln_label kiln_node_title(const kiln_node *node) {
     return label;
 }
 
+size_t *kiln_number_nodes(kiln_arena *arena, const kiln_graph *graph) {
+    size_t *numbers = KILN_NEW(arena, size_t, graph->node_count), count = 0;
+    for (kiln_node *node = graph->main->first; numbers && node; node = kiln_graph_walk_next(node)) {
+        if (node->op->id != KILN_OP_YIELD) numbers[node->id] = count++;
+    }
+    return numbers;
+}
+
 static kiln_error *add_name(kiln_arena *arena, kiln_name_set *set, const char *name) {
     if (!*name) return NULL;
     void **seen = kiln_map_entry(arena, &set->seen, name, strlen(name));

@@ -7,6 +7,9 @@
 /* The operator with its window and fused functions, such as "Conv 3x3/2 + add + relu". */
 kiln_label kiln_node_title(const kiln_node *node);
 
+/* By node id, its place in a walk of the graph that skips Yields. NULL if memory ran out. */
+size_t *kiln_number_nodes(kiln_arena *arena, const kiln_graph *graph);
+
 /* Distinct names, in the order in which they were added. Zero is empty. */
 typedef struct kiln_name_set {
     KILN_VEC(const char *) names;

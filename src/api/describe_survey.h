@@ -3,7 +3,7 @@
 #define KILN_API_DESCRIBE_SURVEY_H
 
 #include "engine/file.h"
-#include "import/request.h"
+#include "import/outline.h"
 #include "kiln/describe.h"
 #include "runtime/schedule.h"
 
@@ -18,8 +18,9 @@ typedef struct kiln_subject {
     const kiln_schedule *schedule;
     /* For a model. */
     const kiln_import_request *request;
-    const char *problem;    /* Why it cannot be built, or NULL. */
-    const char *suggestion; /* A `kiln build` line, or NULL. */
+    const kiln_outline *outline; /* May be NULL. */
+    const char *problem;         /* Why it cannot be built, or NULL. */
+    const char *suggestion;      /* A `kiln build` line, or NULL. */
 } kiln_subject;
 
 typedef struct kiln_surveyed_node {

@@ -68,7 +68,25 @@ static void print_port(const char *label, const kiln_graph_port *port, const kil
     }
 }
 
+/* As the file declares them, for a model that could not be imported. */
+static void print_source_ports(const kiln_outline *outline, kiln_outline_role role,
+                               const char *label, kiln_text *out) {
+    for (size_t i = 0; i < outline->nodes.count; i++) {
+        const kiln_outline_node *node = outline->nodes.at[i];
+        if (node->role != role) continue;
+        const char *type = kiln_outline_attribute(node, "type");
+        start_line(out, label);
+        kiln_text_printf(out, "%s%s%s\n", node->name, type ? "  " : "", type ? type : "");
+        label = "";
+    }
+}
+
 static void print_ports(const kiln_survey *survey, kiln_text *out) {
+    if (survey->subject.problem && survey->subject.outline) {
+        print_source_ports(survey->subject.outline, KILN_OUTLINE_INPUT, "Inputs", out);
+        print_source_ports(survey->subject.outline, KILN_OUTLINE_OUTPUT, "Outputs", out);
+        return;
+    }
     const kiln_graph *graph = survey->subject.graph;
     for (size_t i = 0; i < graph->inputs.count; i++) {
         const kiln_type *type = &graph->main->params.at[i]->type;

@@ -36,6 +36,7 @@ typedef struct kiln_import_request {
     const char *signature, *tags;
     KILN_VEC(kiln_shape_request) shapes;
     KILN_VEC(kiln_constant_request) constants;
+    struct kiln_outline *outline; /* If set, it is filled instead of the graph. */
 
     /* Filled by the import, as far as it got. */
     const char *format; /* Such as "ONNX (opset 17)". */

@@ -142,6 +142,7 @@ static kiln_error *import_model(kiln_onnx_importer *importer) {
     KILN_TRY(describe_model(importer));
     KILN_TRY(check_requested_tensors(importer));
     KILN_TRY(choose_results(importer));
+    if (request->outline) return kiln_onnx_outline(importer);
     KILN_TRY(kiln_onnx_schedule(importer));
     KILN_TRY(kiln_import_check_supported(request));
     return import_main_graph(importer);

@@ -54,6 +54,9 @@ KILN_MUST_USE kiln_error *kiln_onnx_import_graph(kiln_onnx_scope *scope, kiln_bu
                                                  kiln_value *const *arguments,
                                                  size_t argument_count, kiln_value **out_results);
 
+/* Fills the request's outline, for the main graph's `results`. */
+KILN_MUST_USE kiln_error *kiln_onnx_outline(kiln_onnx_importer *importer);
+
 /* Binds the main graph's inputs and the request's cuts. */
 KILN_MUST_USE kiln_error *kiln_onnx_import_inputs(kiln_onnx_scope *scope);
 

@@ -1,0 +1,231 @@
+"""Classify pictures, or draw what a detector or a segmenter finds in them.
+
+Examples:
+  kiln predict resnet50.engine cat.jpg --labels imagenet.txt
+  kiln predict ssd.engine street.jpg --labels label_map.pbtxt --save drawn
+"""
+
+from __future__ import annotations
+
+import argparse
+import colorsys
+import io
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+from PIL import Image, ImageDraw, ImageFont
+
+from .._build import build
+from .._engine import Engine, load
+from .._errors import ArgumentError, FileError
+from . import _heads
+from ._command import FAILURE, Parser, is_engine, positive, say, visible, write_whole
+from ._heads import Finding, Head, Limits
+from ._labels import labels_in_metadata, read_labels
+from ._pictures import PRESETS, Layout, Size, open_picture, prepare
+
+# For a model that leaves its size open and does no resizing of its own.
+USUAL_SIDES: dict[Head, int] = {
+    _heads.classes: 224,
+    _heads.yolo_detections: 640,
+    _heads.pixel_classes: 512,
+}
+
+
+def _size(text: str) -> Size:
+    match = re.fullmatch(r"([1-9]\d{0,4})(?:x([1-9]\d{0,4}))?", text)
+    if not match:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a size, such as 224 or 640x480")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def _share(text: str) -> float:
+    if not re.fullmatch(r"0?\.\d+|[01](\.0*)?", text):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a number from 0 to 1")
+    return float(text)
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    parser = Parser("predict", __doc__)
+    listed = (f"  {name:13}{preset.about}" for name, preset in PRESETS.items())
+    parser.epilog = "\n".join(["presets:", *listed])
+    add = parser.add_argument
+    add("engine", metavar="ENGINE", help="an engine, or a model to build in memory")
+    add("pictures", metavar="PICTURE", nargs="+")
+    add("--preset", choices=PRESETS, metavar="NAME", help="how the model wants its pictures")
+    add("--labels", metavar="FILE", help="class names: text lines, JSON or a label map")
+    add("--size", type=_size, metavar="WxH", help="the input's size, if the model leaves it open")
+    add("--top", type=positive, metavar="N", help="how many classes to print (default: 5)")
+    add("--threshold", type=_share, metavar="P", help="the least score of a box (default: 0.4)")
+    add("--save", type=Path, metavar="DIR", help="where NAME.found.png goes (default: here)")
+    add("--json", action="store_true", help="print one JSON object for each picture")
+    add("--device", default="auto", metavar="auto|cpu|cuda[:N]")
+    add("--threads", type=positive, metavar="N")
+    return parser.parse(arguments)
+
+
+class Predictor:
+    def __init__(self, engine: Engine, options: argparse.Namespace) -> None:
+        if len(engine.inputs) != 1:
+            names = ", ".join(port.name for port in engine.inputs)
+            raise ArgumentError(f"the inputs are {names}: build with --const for all but one")
+        self.engine = engine
+        self.layout = Layout.of(engine.inputs[0])
+        self.head = _heads.choose_head(engine.outputs)
+        self.preset = PRESETS[self._preset_name(options.preset)]
+        threshold = 0.4 if options.threshold is None else options.threshold
+        self.limits = Limits(options.top or 5, threshold)
+        details = engine.inspect()
+        self.size = self._input_size(options.size, details["inputs"][0]["tuning"])
+        metadata = details["metadata"]
+        self.labels = (
+            read_labels(options.labels) if options.labels else labels_in_metadata(metadata)
+        )
+        self._fit_labels(options.labels)
+        self._mention_idle_flags(options)
+
+    def find(self, picture: Image.Image) -> list[Finding]:
+        pixels, placement = prepare(picture, self.layout, self.size or picture.size, self.preset)
+        return self.head(self.engine.run(pixels), placement, self.limits)
+
+    def label(self, finding: Finding) -> str:
+        return self.labels.get(finding.index, f"class {finding.index}")
+
+    def _preset_name(self, asked: str | None) -> str:
+        if "float" not in self.layout.port.dtype:
+            if asked not in (None, "raw"):
+                raise ArgumentError(f"--preset: the input {self.layout.port} takes only raw pixels")
+            return "raw"
+        if asked:
+            return asked
+        guesses: dict[Head, str] = {
+            _heads.classes: "imagenet" if self.layout.channels_first else "inception",
+            _heads.yolo_detections: "yolo",
+            _heads.pixel_classes: "segmentation",
+        }
+        name = guesses.get(self.head, "raw")
+        say(f"notice: taking --preset {name} ({PRESETS[name].about}); --help lists the others")
+        return name
+
+    def _input_size(self, asked: Size | None, tuning: list[Any]) -> Size | None:
+        """None stands for each picture's own."""
+        fixed = self.layout.size
+        if asked and any(size not in (None, wanted) for size, wanted in zip(fixed, asked)):
+            raise ArgumentError(f"--size: the input {self.layout.port} has another size")
+        ranges = tuning[-2:] if self.layout.channels_first else tuning[-3:-1]
+        usual = USUAL_SIDES.get(self.head)
+        width, height = (
+            size or (tuned[1] if tuned else usual) for size, tuned in zip(fixed, ranges[::-1])
+        )
+        return asked or ((width, height) if width and height else None)
+
+    def _fit_labels(self, path: str | None) -> None:
+        """TensorFlow's classifiers put a background class first, which most lists lack."""
+        shape = self.engine.outputs[0].shape
+        count = math.prod(size or 0 for size in shape[1:] or shape)
+        if self.head is not _heads.classes or not self.labels or count in (0, len(self.labels)):
+            return
+        if (count, len(self.labels)) == (1001, 1000):
+            self.labels = dict(enumerate(["background", *self.labels.values()]))
+        elif (count, len(self.labels)) == (1000, 1001):
+            self.labels = dict(enumerate(list(self.labels.values())[1:]))
+        elif path:
+            raise FileError(
+                f"'{path}' has {len(self.labels)} names for the model's {count} classes"
+            )
+
+    def _mention_idle_flags(self, options: argparse.Namespace) -> None:
+        idle: dict[Head, tuple[str, ...]] = {
+            _heads.classes: ("threshold", "save"),
+            _heads.pixel_classes: ("threshold", "top"),
+        }
+        for flag in idle.get(self.head, ("top",)):
+            if getattr(options, flag) is not None:
+                say(f"notice: --{flag} has no effect on this kind of model")
+
+
+def _colour(index: int) -> tuple[int, ...]:
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(index * 0.382 % 1, 0.85, 0.8))
+
+
+def _draw(picture: Image.Image, findings: list[Finding], predictor: Predictor) -> bytes:
+    font = ImageFont.load_default(max(11, min(picture.size) // 36))
+    pen = ImageDraw.Draw(picture)
+    for finding in findings:
+        if finding.mask is not None:
+            half = Image.fromarray(finding.mask.astype("uint8") * 128)
+            picture.paste(_colour(finding.index), mask=half)
+    for finding in reversed(findings):
+        if finding.box is None:
+            continue
+        xs, ys = sorted(finding.box[::2]), sorted(finding.box[1::2])
+        colour, caption = _colour(finding.index), f"{predictor.label(finding)} {finding.score:.0%}"
+        line_width = max(2, min(picture.size) // 250)
+        pen.rectangle((xs[0], ys[0], xs[1], ys[1]), outline=colour, width=line_width)
+        _, _, width, height = pen.textbbox((2, 2), caption, font)
+        left, top = max(0, min(xs[0], picture.width - width)), max(0, ys[0] - height)
+        pen.rectangle((left, top, left + width + 2, top + height), fill=colour)
+        pen.text((left + 2, top), caption, "white", font)
+    encoded = io.BytesIO()
+    picture.save(encoded, "PNG")
+    return encoded.getvalue()
+
+
+def _drawing_path(picture: str, folder: Path, taken: set[Path]) -> Path:
+    path, number = folder / f"{Path(picture).stem}.found.png", 1
+    while path in taken:
+        number += 1
+        path = folder / f"{Path(picture).stem}-{number}.found.png"
+    taken.add(path)
+    return path
+
+
+def _print_findings(result: dict[str, Any]) -> None:
+    drawn = f" -> {result['drawing']}" if result["drawing"] else ""
+    print(visible(f"{result['picture']}{drawn}"))
+    for found in result["found"]:
+        place = " at left {:.0f}, top {:.0f}, right {:.0f}, bottom {:.0f}" if found["box"] else ""
+        print(
+            visible(f"  {found['score']:6.1%}  {found['label']}")
+            + place.format(*found["box"] or ())
+        )
+    if not result["found"]:
+        print("  nothing found")
+
+
+def main(arguments: list[str]) -> int:
+    options = _parse(arguments)
+    opener: Any = load if is_engine(options.engine) else build
+    engine = opener(options.engine, device=options.device, threads=options.threads)
+    predictor = Predictor(engine, options)
+    status, drawings = 0, set[Path]()
+    for path in options.pictures:
+        try:
+            picture = open_picture(path)
+        except FileError as error:
+            say(f"error: {error}")
+            status = FAILURE
+            continue
+        findings, drawing = predictor.find(picture), None
+        if predictor.head is not _heads.classes:
+            drawing = _drawing_path(path, options.save or Path(), drawings)
+            drawing.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(drawing, _draw(picture, findings, predictor))
+        found = [
+            {
+                "class": finding.index,
+                "label": predictor.label(finding),
+                "score": float(finding.score),
+                "box": None if finding.box is None else [round(float(x), 1) for x in finding.box],
+            }
+            for finding in findings
+        ]
+        result = {"picture": path, "drawing": drawing and str(drawing), "found": found}
+        if options.json:
+            print(json.dumps(result))
+        else:
+            _print_findings(result)
+    return status

@@ -1,0 +1,141 @@
+#include "import/outline.h"
+
+#include <string.h>
+
+#include "import/import.h"
+
+kiln_error *kiln_outline_add(kiln_outline *outline, kiln_outline_role role, const char *name,
+                             const char *op, kiln_outline_node **out_node) {
+    kiln_arena *arena = &outline->arena;
+    kiln_outline_node *node = *out_node = KILN_NEW(arena, kiln_outline_node, 1);
+    if (!node) return kiln_out_of_memory();
+    *node = (kiln_outline_node){.role = role,
+                                .name = kiln_arena_string(arena, name, strlen(name)),
+                                .op = kiln_arena_string(arena, op, strlen(op))};
+    if (!node->name || !node->op) return kiln_out_of_memory();
+    KILN_TRY_PUSH(arena, &outline->nodes, node);
+    return NULL;
+}
+
+kiln_error *kiln_outline_connect(kiln_outline *outline, kiln_outline_node *node,
+                                 kiln_outline_edge input) {
+    KILN_TRY_PUSH(&outline->arena, &node->inputs, input);
+    return NULL;
+}
+
+kiln_error *kiln_outline_set(kiln_outline *outline, kiln_outline_node *node, const char *name,
+                             kiln_text *value) {
+    kiln_metadata attribute = {
+        kiln_arena_string(&outline->arena, name, strlen(name)),
+        kiln_arena_string(&outline->arena, kiln_text_string(value), value->size)};
+    bool is_whole = attribute.key && attribute.value && !value->failed;
+    kiln_text_free(value);
+    if (!is_whole) return kiln_out_of_memory();
+    KILN_TRY_PUSH(&outline->arena, &node->attributes, attribute);
+    return NULL;
+}
+
+const char *kiln_outline_attribute(const kiln_outline_node *node, const char *name) {
+    for (size_t i = 0; i < node->attributes.count; i++) {
+        if (!strcmp(node->attributes.at[i].key, name)) return node->attributes.at[i].value;
+    }
+    return NULL;
+}
+
+kiln_label kiln_outline_value_label(const kiln_value *value) {
+    enum { MOST_ELEMENTS = 8 };
+    const kiln_type *type = &value->type;
+    int64_t count = kiln_type_count(type);
+    if (count > MOST_ELEMENTS || (type->rank > 1 && count != 1)) return kiln_type_label(type);
+    kiln_label label = {{type->rank ? '[' : 0}};
+    for (int64_t i = 0; i < count; i++) {
+        if (i) kiln_label_printf(&label, ",");
+        if (kiln_is_float(type->dtype)) {
+            kiln_label_printf(&label, "%.7g", kiln_load_float(type->dtype, value->weight->data, i));
+        } else {
+            long long element = kiln_load_int(type->dtype, value->weight->data, i);
+            kiln_label_printf(&label, "%lld", element);
+        }
+    }
+    if (type->rank) kiln_label_printf(&label, "]");
+    return label;
+}
+
+kiln_label kiln_outline_constant_label(const kiln_outline_node *constant) {
+    if (constant->value) return kiln_outline_value_label(constant->value);
+    const char *text = kiln_outline_attribute(constant, "value");
+    kiln_label label = {{0}};
+    kiln_label_printf(&label, "%s", text ? text : "?");
+    return label;
+}
+
+static bool is_alias(const kiln_outline_node *node) {
+    return node && node->role == KILN_OUTLINE_ALIAS && node->inputs.count;
+}
+
+/* Shortens the chain as it goes. In a damaged model it may be a ring, which `limit` ends. */
+static kiln_outline_edge skip_aliases(kiln_outline_edge edge, size_t limit) {
+    for (; is_alias(edge.node) && limit; limit--) {
+        kiln_outline_edge *next = &edge.node->inputs.at[0];
+        if (is_alias(next->node)) *next = next->node->inputs.at[0];
+        edge = *next;
+    }
+    if (is_alias(edge.node)) edge.node->role = KILN_OUTLINE_OPERATION;
+    return edge;
+}
+
+/* Lists `root` after what it depends on. Feedback goes to `roots` instead, to be listed later. */
+static kiln_error *list_from(kiln_outline *outline, kiln_outline_node *root, size_t node_count,
+                             kiln_outline_nodes *roots, kiln_outline_nodes *stack) {
+    if (root->visits) return NULL;
+    root->visits = 1;
+    KILN_TRY_PUSH(&outline->arena, stack, root);
+    while (stack->count) {
+        kiln_outline_node *node = stack->at[stack->count - 1];
+        if ((size_t)node->visits > node->inputs.count) {
+            bool is_constant = node->role == KILN_OUTLINE_CONSTANT;
+            kiln_outline_nodes *list = is_constant ? &outline->constants : &outline->nodes;
+            node->id = list->count;
+            KILN_TRY_PUSH(&outline->arena, list, node);
+            stack->count--;
+            continue;
+        }
+        kiln_outline_edge *edge = &node->inputs.at[node->visits++ - 1];
+        *edge = skip_aliases(*edge, node_count);
+        if (!edge->node || edge->node->visits) continue;
+        bool waits = edge->node->role == KILN_OUTLINE_FEEDBACK;
+        edge->node->visits = !waits;
+        KILN_TRY_PUSH(&outline->arena, waits ? roots : stack, edge->node);
+    }
+    return NULL;
+}
+
+static kiln_error *finish(kiln_outline *outline) {
+    kiln_outline_nodes all = outline->nodes, roots = {0}, stack = {0};
+    outline->nodes = (kiln_outline_nodes){0};
+    for (kiln_outline_role role = KILN_OUTLINE_INPUT; role <= KILN_OUTLINE_OUTPUT; role++) {
+        for (size_t i = 0; i < all.count; i++) {
+            if (all.at[i]->role == role) KILN_TRY_PUSH(&outline->arena, &roots, all.at[i]);
+        }
+    }
+    for (size_t i = 0; i < roots.count; i++) {
+        KILN_TRY(list_from(outline, roots.at[i], all.count, &roots, &stack));
+    }
+    return NULL;
+}
+
+kiln_error *kiln_read_outline(const char *path, const kiln_build_options *options,
+                              kiln_graph *graph, kiln_outline *out) {
+    kiln_import_request request = {.path = path,
+                                   .outputs = options->outputs,
+                                   .signature = options->signature,
+                                   .tags = options->tags,
+                                   .outline = out};
+    kiln_error *error = kiln_import(&request, graph);
+    if (!error) {
+        out->format = kiln_arena_printf(&out->arena, "%s", request.format);
+        error = out->format ? finish(out) : kiln_out_of_memory();
+    }
+    kiln_import_request_free(&request);
+    return kiln_error_note(error, "%s", path);
+}
