@@ -76,7 +76,7 @@ void kiln_executor_destroy(kiln_executor *executor) {
     if (!error) leave(executor);
     kiln_error_free(error);
     executor->pool.backend->destroy_session(executor->pool.session);
-    kiln_free_spare_lists(executor);
+    kiln_free_lists(executor);
     kiln_text_free(&executor->key);
     kiln_arena_free(&executor->memory);
     free(executor);
@@ -151,6 +151,7 @@ static kiln_error *run_graph(kiln_executor *executor) {
     const kiln_graph *graph = executor->schedule->graph;
     kiln_held *results = &executor->registers[executor->schedule->main->first_result];
     release_last_outputs(executor);
+    kiln_rewind_lists(executor);
     KILN_TRY(bind_inputs(executor, true));
     KILN_TRY(kiln_run_tasks(executor, executor->schedule->main));
     for (size_t i = 0; i < graph->outputs.count; i++) {

@@ -10,9 +10,18 @@
 /* Lengths come from data. This one takes 2 GB. */
 enum { LONGEST_LIST = 1 << 24 };
 
-void kiln_free_spare_lists(kiln_executor *executor) {
-    for (kiln_list *list = executor->free_lists; list; list = list->next_free) free(list->elements);
+void kiln_rewind_lists(kiln_executor *executor) {
     executor->free_lists = NULL;
+    for (kiln_list *list = executor->last_made_list; list; list = list->made_before) {
+        list->next_free = executor->free_lists;
+        executor->free_lists = list;
+    }
+}
+
+void kiln_free_lists(kiln_executor *executor) {
+    for (kiln_list *list = executor->last_made_list; list; list = list->made_before) {
+        free(list->elements);
+    }
 }
 
 /* Adds unwritten elements until there are `count`. */
@@ -33,10 +42,16 @@ static kiln_error *grow(kiln_list *list, int64_t count) {
 
 static kiln_error *create_list(kiln_executor *executor, kiln_held *to, int64_t count) {
     kiln_list *list = executor->free_lists;
-    if (!list) list = KILN_NEW(&executor->memory, kiln_list, 1);
-    if (!list) return kiln_out_of_memory();
+    if (!list) {
+        list = KILN_NEW(&executor->memory, kiln_list, 1);
+        if (!list) return kiln_out_of_memory();
+        list->made_before = executor->last_made_list;
+        executor->last_made_list = list;
+    }
     executor->free_lists = list->next_free;
-    *list = (kiln_list){1, .capacity = list->capacity, .elements = list->elements};
+    list->references = 1;
+    list->count = 0;
+    list->fill = (kiln_held){0};
     *to = (kiln_held){.list = list, .is_set = true};
     return grow(list, count);
 }

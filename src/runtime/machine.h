@@ -22,7 +22,7 @@ typedef struct kiln_list {
     size_t count, capacity;
     kiln_held *elements;
     kiln_held fill;
-    struct kiln_list *next_free;
+    struct kiln_list *next_free, *made_before;
 } kiln_list;
 
 struct kiln_executor {
@@ -34,7 +34,7 @@ struct kiln_executor {
     size_t arena_size;
     kiln_held *registers;
     kiln_held *outputs; /* Those of the last run that the executor owns. */
-    kiln_list *free_lists;
+    kiln_list *free_lists, *last_made_list;
     kiln_text key;
     kiln_shaper shaper;
     kiln_slot **slot_of; /* By value id, while a plan is made; else all NULL. */
@@ -75,7 +75,9 @@ int64_t kiln_evaluate_dim(kiln_executor *executor, kiln_dim dim);
 
 /* lists.c */
 KILN_MUST_USE kiln_error *kiln_run_list_node(kiln_executor *executor, const kiln_task *task);
-void kiln_free_spare_lists(kiln_executor *executor);
+/* Between runs. Each list then plays the part that it had before, for which it has the room. */
+void kiln_rewind_lists(kiln_executor *executor);
+void kiln_free_lists(kiln_executor *executor);
 
 /* planner.c. Lists the steps and slots for what the registers hold now. */
 KILN_MUST_USE kiln_error *kiln_plan_segment(kiln_executor *executor, kiln_cached_plan *cached);

@@ -1,4 +1,5 @@
 /* One block for each image and class. Needs Corner, Score and MAY_BE_SOFT. */
+#include "kernels/box.cuh"
 #include "kernels/functions.cuh"
 #include "kernels/ranking.cuh"
 
@@ -8,23 +9,6 @@ typedef ranking<u32, BLOCK> score_ranking;
 struct nms_shape {
     i64 boxes, classes, boxes_per_place, limit;
 };
-
-struct alignas(16) box {
-    f32 top, left, bottom, right;
-
-    /* Never fused with an addition, so that overlaps are the reference kernel's to the bit. */
-    METHOD f32 area() const {
-        return __fmul_rn(bottom - top, right - left);
-    }
-};
-
-DEVICE f32 overlap(const box &a, const box &b) {
-    f32 height = fminf(a.bottom, b.bottom) - fmaxf(a.top, b.top);
-    f32 width = fminf(a.right, b.right) - fmaxf(a.left, b.left);
-    if (!(height > 0 && width > 0 && a.area() > 0 && b.area() > 0)) return 0;
-    f32 common = __fmul_rn(height, width);
-    return common / (a.area() + b.area() - common);
-}
 
 struct candidates {
     const Corner *corners;
@@ -46,10 +30,7 @@ struct candidates {
         return qualifies(value);
     }
     METHOD box box_at(u32 index) const {
-        f32 c[4];
-        UNROLL for (int i = 0; i < 4; i++) c[i] = (f32)widen(corners[index * corner_stride + i]);
-        return box{c[0] <= c[2] ? c[0] : c[2], c[1] <= c[3] ? c[1] : c[3],
-                   c[0] <= c[2] ? c[2] : c[0], c[1] <= c[3] ? c[3] : c[1]};
+        return load_box(corners + index * corner_stride);
     }
 };
 

@@ -28,5 +28,7 @@ kiln_cuda_write_fn kiln_cuda_write_resize, kiln_cuda_write_grid_sample, kiln_cud
     kiln_cuda_write_crop_and_resize;
 /* selection.c */
 kiln_cuda_write_fn kiln_cuda_write_top_k, kiln_cuda_write_nms, kiln_cuda_write_non_zero;
+/* detect.c */
+kiln_cuda_write_fn kiln_cuda_write_detect;
 
 #endif

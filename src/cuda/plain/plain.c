@@ -43,6 +43,7 @@ static const plain_operator operators[KILN_OP_ID_LIMIT] = {
     [KILN_OP_CROP_AND_RESIZE] = {kiln_cuda_write_crop_and_resize},
     [KILN_OP_TOP_K] = {kiln_cuda_write_top_k},
     [KILN_OP_NMS] = {kiln_cuda_write_nms},
+    [KILN_OP_DETECT] = {kiln_cuda_write_detect},
     [KILN_OP_NON_ZERO] = {kiln_cuda_write_non_zero},
     [KILN_OP_RANDOM] = {kiln_cuda_write_random},
 };
