@@ -102,7 +102,7 @@ static bool lay_out(const kiln_cuda_target *target, const kiln_step *step, kiln_
     out->blocks = out->query_tiles * q[0] * q[2];
     out->shared_bytes = 2 * (queries * (kiln_max(key_depth, value_depth) + 8) +
                              2L * KEYS * (key_depth + value_depth + 16));
-    int64_t registers = 44 + t->slabs * (key_depth / 4 + value_depth / 2 + KEYS / 2 + 4);
+    int64_t registers = 60 + t->slabs * (key_depth / 4 + value_depth / 2 + KEYS / 2 + 4);
     out->resident_blocks = kiln_max(1, kiln_min(2048 / t->warps / registers, 4));
     return out->shared_bytes <= target->shared_per_block && out->blocks <= INT32_MAX &&
            (registers <= 255 || t->slabs == 1);

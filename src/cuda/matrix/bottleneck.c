@@ -130,7 +130,7 @@ static bool is_filter(const kiln_product *product) {
         const kiln_product_axis *axis = &product->axes[i];
         if (axis->kernel > MAX_KERNEL || axis->stride > 2 || axis->dilation != 1) return false;
     }
-    return product->channels == 1 && product->filters == product->groups;
+    return kiln_product_is_depthwise(product);
 }
 
 /* Inner steps may have an activation, but no other operand. */

@@ -138,7 +138,7 @@ struct expansion_targets {
             const int offset = cell / PATCH_WIDTH * HIDDEN_LINE + cell % PATCH_WIDTH * HIDDEN_PIXEL;
             u32 pixel;
             const bool is_inside = at.find_input(p, cell, pixel);
-            offsets[i] = is_inside && cell < PATCH ? offset + threadIdx.x % 4 * 2 : -1;
+            offsets[i] = is_inside && cell < PATCH ? offset + (int)threadIdx.x % 4 * 2 : -1;
             if (!is_inside && cell < PATCH) {
                 *(pack<u32, 4> *)(shared.hidden + offset + threadIdx.x % 4 * 8) = {};
             }

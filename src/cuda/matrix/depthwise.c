@@ -11,8 +11,8 @@ typedef struct tile {
     int height, width, run;
 } tile;
 
-static const tile tiles[] = {{1, 1, 4}, {1, 2, 4}, {2, 2, 4}, {2, 2, 8}, {2, 4, 4},
-                             {4, 2, 4}, {4, 4, 4}, {7, 2, 4}, {4, 4, 2}, {2, 7, 2}};
+static const tile tiles[] = {{1, 1, 4}, {1, 2, 4}, {2, 2, 4}, {4, 2, 4},
+                             {4, 4, 4}, {7, 2, 4}, {4, 4, 2}};
 
 enum { THREADS = 128, MAX_TAPS = 121, MAX_LINE_REGISTERS = 64 };
 
@@ -45,8 +45,7 @@ static void order_by_tap(const void *key, void *out) {
 }
 
 static bool read_step(const kiln_step *step, kiln_product *out) {
-    return kiln_product_of(step, out) && out->window_rank && out->window_rank < 3 &&
-           !out->is_transposed_convolution && out->channels == 1 && out->filters == out->groups &&
+    return kiln_product_of(step, out) && kiln_product_is_depthwise(out) && out->window_rank < 3 &&
            out->taps <= MAX_TAPS && kiln_product_has_constant_weights(out);
 }
 
@@ -142,4 +141,4 @@ static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln
     return true;
 }
 
-const kiln_matrix_family kiln_depthwise_family = {list, describe, 5};
+const kiln_matrix_family kiln_depthwise_family = {list, describe, 3};

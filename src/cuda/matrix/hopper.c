@@ -21,6 +21,7 @@ typedef struct problem_arguments {
     uint32_t group_channels;
     kiln_cuda_divider group_filters, column_tiles, cell_size, cell_width, input_width;
     uint32_t cell_height;
+    kiln_cuda_divider squares_across, squares_down;
     term_arguments terms[2];
 } problem_arguments;
 
@@ -60,82 +61,97 @@ static kiln_cuda_buffer weight_buffer(const kiln_hopper_layout *layout,
     return kiln_cuda_derive(recipe, widen_groups, &key, sizeof key, (size_t)weight_bytes(term));
 }
 
-/* [planes][lines][length] 16-bit elements, in boxes of one plane. Pitches are in elements. */
+/* A tensor of 16-bit elements, innermost axis first. Pitches are in elements, from axis 1 on. */
 typedef struct box_grid {
-    int64_t length, lines, planes, line_pitch, plane_pitch;
-    int box_length, box_lines;
+    uint32_t rank;
+    int64_t dims[4], pitches[3], box[4];
 } box_grid;
 
-static void pass_boxes(kiln_cuda_recipe *recipe, kiln_cuda_buffer buffer, kiln_dtype dtype,
-                       box_grid grid) {
-    kiln_cuda_tensor_map map = {
-        .dtype = dtype,
-        .rank = 3,
-        .dims = {(uint64_t)grid.length, (uint64_t)grid.lines, (uint64_t)grid.planes},
-        .strides = {(uint64_t)grid.line_pitch * 2, (uint64_t)grid.plane_pitch * 2},
-        .box = {(uint32_t)grid.box_length, (uint32_t)grid.box_lines, 1},
-        .swizzle = (uint32_t)grid.box_length * 2,
-        .l2_promotion = 128,
-    };
-    kiln_cuda_pass_tensor_map(recipe, buffer, &map);
+static kiln_cuda_tensor_map map_of(kiln_dtype dtype, box_grid grid) {
+    kiln_cuda_tensor_map map = {.dtype = dtype,
+                                .rank = grid.rank,
+                                .swizzle = (uint32_t)grid.box[0] * 2,
+                                .l2_promotion = 128};
+    for (uint32_t i = 0; i < grid.rank; i++) {
+        map.dims[i] = (uint64_t)grid.dims[i];
+        map.box[i] = (uint32_t)grid.box[i];
+        if (i) map.strides[i - 1] = (uint64_t)grid.pitches[i - 1] * 2;
+    }
+    return map;
+}
+
+static box_grid picture_grid(int64_t images, int64_t height, int64_t width, int64_t channels,
+                             int64_t pitch) {
+    return (box_grid){
+        4, {channels, width, height, images}, {pitch, pitch * width, pitch * width * height}, {0}};
+}
+
+static void regard_as_im2col(const kiln_hopper_layout *layout, const kiln_product *product,
+                             kiln_cuda_tensor_map *map) {
+    map->pixels = (uint32_t)layout->rows;
+    map->channels = (uint32_t)layout->depth;
+    for (int i = 0; i < 2; i++) {
+        const kiln_product_axis *axis = &product->axes[KILN_AXIS_X - i];
+        map->element_strides[i + 1] = (uint32_t)axis->stride;
+        map->lower_corner[i] = (int32_t)-axis->front;
+        map->upper_corner[i] = (int32_t)(axis->back - (axis->kernel - 1) * axis->dilation);
+    }
 }
 
 static void pass_inputs(const kiln_hopper_layout *layout, const kiln_product *product,
                         kiln_cuda_recipe *recipe) {
-    kiln_cuda_buffer buffer = kiln_cuda_slot(product->input);
-    kiln_dtype dtype = product->input->view.dtype;
     int64_t channels = product->channels * product->groups, pitch = product->input_pitch;
-    if (!kiln_product_has_window(product)) {
-        pass_boxes(
-            recipe, buffer, dtype,
-            (box_grid){channels, product->rows, 1, pitch, pitch, layout->depth, layout->rows});
-        return;
+    bool has_window = kiln_product_has_window(product);
+    box_grid grid = {
+        3, {channels, product->rows, 1}, {pitch, pitch}, {layout->depth, layout->rows, 1}};
+    if (has_window) {
+        grid = picture_grid(product->images, product->axes[KILN_AXIS_Y].input,
+                            product->axes[KILN_AXIS_X].input, channels, pitch);
+        memcpy(grid.box, (int64_t[]){layout->depth, layout->patch[1], layout->patch[0], 1},
+               sizeof grid.box);
     }
-    kiln_cuda_tensor_map map = {
-        .dtype = dtype,
-        .rank = 4,
-        .dims = {(uint64_t)channels, [3] = (uint64_t)product->images},
-        .strides = {(uint64_t)pitch * 2},
-        .swizzle = (uint32_t)layout->depth * 2,
-        .l2_promotion = 128,
-        .pixels = (uint32_t)layout->rows,
-        .channels = (uint32_t)layout->depth,
-    };
-    for (int i = 0; i < 2; i++) {
-        const kiln_product_axis *axis = &product->axes[KILN_AXIS_X - i];
-        map.dims[i + 1] = (uint64_t)axis->input;
-        map.strides[i + 1] = map.strides[i] * (uint64_t)axis->input;
-        map.element_strides[i + 1] = (uint32_t)axis->stride;
-        map.lower_corner[i] = (int32_t)-axis->front;
-        map.upper_corner[i] = (int32_t)(axis->back - (axis->kernel - 1) * axis->dilation);
-    }
-    kiln_cuda_pass_tensor_map(recipe, buffer, &map);
+    kiln_cuda_tensor_map map = map_of(product->input->view.dtype, grid);
+    if (has_window && !layout->uses_patches) regard_as_im2col(layout, product, &map);
+    kiln_cuda_pass_tensor_map(recipe, kiln_cuda_slot(product->input), &map);
 }
 
 static void pass_weights(const kiln_hopper_layout *layout, const kiln_hopper_term *term,
                          kiln_cuda_recipe *recipe) {
     const kiln_product *product = &term->product;
     int64_t pitch = product->groups == 1 ? product->weight_pitch : product->taps * term->width;
-    pass_boxes(recipe, weight_buffer(layout, term, recipe), product->weights->view.dtype,
-               (box_grid){term->width, product->filters, product->taps, pitch, term->width,
-                          layout->depth, layout->tile.columns / layout->pair});
+    box_grid grid = {3,
+                     {term->width, product->filters, product->taps},
+                     {pitch, term->width},
+                     {layout->depth, layout->tile.columns / layout->pair, 1}};
+    kiln_cuda_tensor_map map = map_of(product->weights->view.dtype, grid);
+    kiln_cuda_pass_tensor_map(recipe, weight_buffer(layout, term, recipe), &map);
 }
 
-/* The output, or the residual. */
+/* The output or the residual, as the kernel's `output_place` addresses it. */
 static void pass_results(const kiln_hopper_problem *problem, const kiln_hopper_layout *layout,
                          const kiln_slot *slot, kiln_cuda_recipe *recipe) {
-    int64_t pitch = kiln_cuda_pitch(slot), lines = problem->product.rows * problem->cell_height;
-    pass_boxes(recipe, kiln_cuda_slot(slot), slot->view.dtype,
-               (box_grid){problem->product.filters, lines, problem->cell_width,
-                          pitch * problem->cell_width, pitch, layout->box_columns, 16});
+    const kiln_product *product = &problem->product;
+    int64_t pitch = kiln_cuda_pitch(slot), lines = product->rows * problem->cell_height;
+    box_grid grid = {4,
+                     {product->filters, lines, problem->cell_width, 1},
+                     {pitch * problem->cell_width, pitch, pitch},
+                     {layout->box_columns, 16, 1, 1}};
+    if (layout->uses_patches) {
+        grid = picture_grid(product->images, product->axes[KILN_AXIS_Y].output,
+                            product->axes[KILN_AXIS_X].output, product->filters, pitch);
+        memcpy(grid.box, (int64_t[]){layout->box_columns, 8, 2, 1}, sizeof grid.box);
+    }
+    kiln_cuda_tensor_map map = map_of(slot->view.dtype, grid);
+    kiln_cuda_pass_tensor_map(recipe, kiln_cuda_slot(slot), &map);
 }
 
-static term_arguments describe_term(const kiln_hopper_term *term, uint32_t first_step) {
+static term_arguments describe_term(const kiln_hopper_term *term, int64_t first_step,
+                                    int64_t end_step) {
     const kiln_product_axis *y = &term->product.axes[KILN_AXIS_Y];
     const kiln_product_axis *x = &term->product.axes[KILN_AXIS_X];
     return (term_arguments){
-        .first_step = first_step,
-        .end_step = first_step + (uint32_t)(y->kernel * x->kernel * term->steps_per_tap),
+        .first_step = (uint32_t)first_step,
+        .end_step = (uint32_t)end_step,
         .steps_per_tap = kiln_cuda_divider_of(term->steps_per_tap),
         .kernel_width = kiln_cuda_divider_of(x->kernel),
         .output_width = kiln_cuda_divider_of(x->output),
@@ -157,7 +173,7 @@ static void pass_problem(const kiln_cuda_target *target, const kiln_hopper_probl
     int64_t prefetched = weight_bytes(&layout->terms[0]);
     if (!is_constant || prefetched > target->l2_bytes / 4) prefetched = 0;
     problem_arguments arguments = {
-        .rows = (uint32_t)product->rows,
+        .rows = (uint32_t)layout->padded_rows,
         .columns = (uint32_t)product->filters,
         .tiles = (uint32_t)layout->tiles,
         .steps = (uint32_t)layout->steps,
@@ -174,10 +190,15 @@ static void pass_problem(const kiln_cuda_target *target, const kiln_hopper_probl
         .cell_width = kiln_cuda_divider_of(problem->cell_width),
         .input_width = kiln_cuda_divider_of(product->axes[KILN_AXIS_X].input),
         .cell_height = (uint32_t)problem->cell_height,
+        .squares_across = kiln_cuda_divider_of(kiln_max(layout->squares[1], 1)),
+        .squares_down = kiln_cuda_divider_of(kiln_max(layout->squares[0], 1)),
     };
-    for (int i = 0; i < layout->term_count; i++) {
-        arguments.terms[i] = describe_term(&layout->terms[i], i ? arguments.terms[0].end_step : 0);
+    int64_t boundary = layout->steps;
+    if (layout->term_count > 1) {
+        boundary -= layout->terms[1].product.taps * layout->terms[1].steps_per_tap;
+        arguments.terms[1] = describe_term(&layout->terms[1], boundary, layout->steps);
     }
+    arguments.terms[0] = describe_term(&layout->terms[0], 0, boundary);
     size_t size = offsetof(problem_arguments, terms) + layout->term_count * sizeof(term_arguments);
     kiln_cuda_pass_value(recipe, &arguments, size);
 }
@@ -194,10 +215,12 @@ static void write_source(const kiln_hopper_problem *problem, const kiln_hopper_l
                 {"SLABS", tile->slabs}, {"COLUMNS", tile->columns}, {"DEPTH", layout->depth},
                 {"SPLIT", layout->split}, {"PAIR", layout->pair}, {"TERMS", layout->term_count},
                 {"SPREADS", problem->product.is_transposed_convolution},
-                {"IS_STAGED", layout->is_staged}, {"HAS_RESIDUAL", layout->epilogue.residual != 0},
+                {"USES_PATCHES", layout->uses_patches}, {"IS_STAGED", layout->is_staged},
+                {"HAS_RESIDUAL", layout->epilogue.residual != 0},
                 {"BOX_COLUMNS", layout->box_columns}, {"RESULT_BYTES", layout->result_bytes},
                 {"RUN", kiln_epilogue_run_width(&layout->epilogue, 2)},
                 {"BLOCKS_PER_MULTIPROCESSOR", layout->most_blocks});
+    if (layout->uses_patches) kiln_define_window(out, &problem->product);
     kiln_define_element(out, problem->product.input->view.dtype);
     kiln_epilogue_write(&layout->epilogue, recipe);
     kiln_define_bias(out, "bias1_type", second_bias(layout));
@@ -239,4 +262,4 @@ static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln
     return true;
 }
 
-const kiln_matrix_family kiln_hopper_family = {kiln_hopper_list, describe, 12};
+const kiln_matrix_family kiln_hopper_family = {kiln_hopper_list, describe, 8};

@@ -95,6 +95,13 @@ DEVICE void load_box(u32 to, const tensor_map &map, int x, int y, int z, barrier
                  : "memory");
 }
 
+DEVICE void load_box(u32 to, const tensor_map &map, int x, int y, int z, int w, barrier done) {
+    asm volatile(
+        TMA_LOAD("4d.shared::cluster.global") " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to),
+        "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(done.address)
+        : "memory");
+}
+
 /* Delivers the box to both blocks of a cluster of two. */
 DEVICE void load_box_for_pair(u32 to, const tensor_map &map, int x, int y, int z, barrier done) {
     asm volatile(
@@ -116,11 +123,12 @@ DEVICE void load_tap(u32 to, const tensor_map &map, int channel, int x, int y, i
         : "memory");
 }
 
-DEVICE void store_box(const tensor_map &map, int x, int y, int z, u32 from) {
-    asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
-                 "cp.async.bulk.commit_group;" ::"l"(&map),
-                 "r"(x), "r"(y), "r"(z), "r"(from)
-                 : "memory");
+DEVICE void store_box(const tensor_map &map, int x, int y, int z, int w, u32 from) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];"
+        "cp.async.bulk.commit_group;" ::"l"(&map),
+        "r"(x), "r"(y), "r"(z), "r"(w), "r"(from)
+        : "memory");
 }
 
 /* Waits until this thread's stores have read their shared memory. */
@@ -140,10 +148,12 @@ template <int ROW_BYTES> DEVICE u32 swizzle(u32 offset) {
     return offset ^ (offset >> 3 & (ROW_BYTES - 16));
 }
 
-/* The wgmma descriptor of such a box. */
-template <int ROW_BYTES> DEVICE u64 describe_box(u32 address) {
+/* The wgmma descriptor of such a box, read in groups of 8 rows that start GROUP_ROWS apart. The
+ * swizzle goes by the address, so a matrix may start at any row. */
+template <int ROW_BYTES, int GROUP_ROWS = 8> DEVICE u64 describe_box(u32 address) {
     constexpr u64 MODE = ROW_BYTES == 128 ? 1 : ROW_BYTES == 64 ? 2 : 3;
-    return (address & 0x3ffff) >> 4 | 1 << 16 | (u64)(8 * ROW_BYTES >> 4) << 32 | MODE << 62;
+    return (address & 0x3ffff) >> 4 | 1 << 16 | (u64)(GROUP_ROWS * ROW_BYTES >> 4) << 32 |
+           MODE << 62;
 }
 
 /* The descriptor of dense 8x8 blocks in the order [row block][2 column blocks]. */

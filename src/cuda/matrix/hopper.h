@@ -16,7 +16,8 @@ extern const int kiln_hopper_tile_count;
 enum {
     KILN_HOPPER_DIRECT = 1, /* Results leave from the registers, not through TMA. */
     KILN_HOPPER_PAIR = 2,   /* Two blocks share their weights. */
-    KILN_HOPPER_FOLD = 4    /* The shortcut convolution is a second term of the same sums. */
+    KILN_HOPPER_FOLD = 4,   /* The shortcut convolution is a second term of the same sums. */
+    KILN_HOPPER_PATCHES = 8 /* Squares of pixels read one patch for all taps. */
 };
 
 /* One convolution or matrix product whose sums the kernel adds up. */
@@ -39,7 +40,10 @@ typedef struct kiln_hopper_layout {
     kiln_epilogue epilogue;
     int term_count, rows, depth, split, pair, stages, box_columns;
     int most_blocks; /* That the registers allow on a multiprocessor. */
-    bool is_staged;
+    bool is_staged, uses_patches;
+    int patch[2];       /* Pixels down and across. */
+    int64_t squares[2]; /* Of one image, likewise. */
+    int64_t padded_rows;
     int64_t steps, column_tiles, tiles, grid;
     int result_bytes, shared_bytes;
 } kiln_hopper_layout;

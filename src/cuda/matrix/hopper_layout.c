@@ -7,12 +7,13 @@ const kiln_hopper_tile kiln_hopper_tiles[] = {
     {2, 1, 1, 64}, {2, 1, 1, 96},  {2, 1, 1, 128}, {2, 1, 1, 192}, {2, 1, 1, 256}, {2, 1, 2, 64},
     {2, 1, 2, 96}, {2, 1, 2, 128}, {3, 1, 1, 128}, {1, 2, 2, 16},  {1, 2, 2, 32},  {1, 2, 2, 64},
     {1, 2, 2, 96}, {1, 2, 2, 128}, {1, 2, 1, 128}, {1, 2, 1, 192}, {1, 2, 1, 256}, {1, 2, 4, 32},
-    {1, 2, 4, 64}, {1, 2, 1, 160}, {2, 1, 1, 160},
+    {1, 2, 4, 64}, {1, 2, 1, 160}, {2, 1, 1, 160}, {1, 2, 1, 64},  {1, 2, 1, 96},  {1, 2, 1, 32},
 };
 const int kiln_hopper_tile_count = KILN_COUNT_OF(kiln_hopper_tiles);
 
 enum {
     MAX_STAGES = 24, /* As in hopper_tiles.cuh. */
+    MAX_RESIDENT_TAPS = 25,
     BARRIER_BYTES = 512,
     RESERVED_BYTES = 1024, /* The system's share of each block's shared memory. */
     SPARE_REGISTERS = 40   /* What a thread needs beside its sums. */
@@ -20,7 +21,7 @@ enum {
 
 /* Windows that tile a picture of few channels, as in a vision transformer: each line of a window
  * becomes one pixel, and each band of windows one image. */
-static void regard_as_patches(kiln_product *product) {
+static void regard_as_bands(kiln_product *product) {
     kiln_product_axis *y = &product->axes[KILN_AXIS_Y], *x = &product->axes[KILN_AXIS_X];
     for (const kiln_product_axis *axis = y; axis <= x; axis++) {
         if (axis->kernel != axis->stride || axis->dilation != 1 || axis->front ||
@@ -95,7 +96,7 @@ bool kiln_hopper_problem_of(const kiln_cuda_target *target, const kiln_step *ste
     if (product->is_transposed_convolution) {
         if (!regard_as_cells(out)) return false;
     } else if (product->window_rank && product->channels % 8) {
-        regard_as_patches(product);
+        regard_as_bands(product);
     }
     if (!fits_tma(target, product)) return false;
     find_shortcut(target, out);
@@ -117,7 +118,7 @@ static int64_t tile_channels(const kiln_product *product, int columns) {
     return kiln_ceil_div(widest, 8) * 8;
 }
 
-/* A step costs its depth, and about as much again as 24 channels. */
+/* Beside its depth, a step costs about as much as 24 channels for its loads, or 4 with patches. */
 static int choose_depth(const kiln_hopper_layout *layout) {
     int best = 0;
     int64_t best_cost = INT64_MAX;
@@ -125,7 +126,8 @@ static int choose_depth(const kiln_hopper_layout *layout) {
         int64_t cost = 0;
         for (int i = 0; i < layout->term_count; i++) {
             const kiln_hopper_term *term = &layout->terms[i];
-            cost += term->product.taps * kiln_ceil_div(term->width, depth) * (depth + 24);
+            cost += term->product.taps * kiln_ceil_div(term->width, depth) *
+                    (depth + (layout->uses_patches ? 4 : 24));
         }
         if (cost < best_cost) {
             best = depth;
@@ -145,7 +147,7 @@ static void lay_out_terms(const kiln_hopper_problem *problem, kiln_hopper_layout
     for (int i = 0; i < out->term_count; i++) {
         kiln_hopper_term *term = &out->terms[i];
         term->steps_per_tap = kiln_ceil_div(term->width, out->depth);
-        out->steps += term->product.taps * term->steps_per_tap;
+        out->steps += (out->uses_patches ? 1 : term->product.taps) * term->steps_per_tap;
     }
     out->steps /= problem->cell_height * problem->cell_width;
 }
@@ -176,6 +178,28 @@ static bool lay_out_results(const kiln_hopper_problem *problem, kiln_variant var
     return kiln_hopper_can_stage(problem);
 }
 
+static bool lay_out_patches(const kiln_product *product, kiln_variant variant,
+                            kiln_hopper_layout *out) {
+    out->padded_rows = product->images * 64;
+    for (int i = 0; i < 2; i++) {
+        const kiln_product_axis *axis = &product->axes[KILN_AXIS_Y + i];
+        if (axis->stride != 1) return false;
+        out->patch[i] = (int)(8 + (axis->kernel - 1) * axis->dilation);
+        out->squares[i] = kiln_ceil_div(axis->output, 8);
+        out->padded_rows *= out->squares[i];
+    }
+    return variant.flags == KILN_HOPPER_PATCHES && variant.split == 1 && product->taps > 1 &&
+           product->taps <= MAX_RESIDENT_TAPS && !product->is_transposed_convolution &&
+           out->padded_rows < 1 << 30;
+}
+
+static int stage_bytes_of(const kiln_hopper_layout *l) {
+    size_t line = 2 * (size_t)l->depth;
+    if (l->uses_patches)
+        return l->rows / 64 * (int)kiln_round_up(line * l->patch[0] * l->patch[1], 1024);
+    return (int)kiln_round_up((l->rows + l->tile.columns) * line, 1024);
+}
+
 /* Each quarter of a multiprocessor has 512 registers for each lane. */
 static int most_blocks(const kiln_hopper_tile *tile) {
     int warps = 4 * tile->warpgroups * tile->teams + 2;
@@ -186,17 +210,21 @@ static int most_blocks(const kiln_hopper_tile *tile) {
 static bool lay_out_stages(const kiln_cuda_target *target, int blocks, kiln_hopper_layout *out) {
     int cluster = out->split * out->pair;
     int64_t places = (int64_t)target->multiprocessors * blocks / cluster;
+    int64_t fixed_bytes = out->result_bytes + BARRIER_BYTES;
+    if (out->uses_patches) {
+        places = kiln_max(places / out->column_tiles, 1) * out->column_tiles;
+        fixed_bytes += out->steps * out->terms[0].product.taps * out->tile.columns * 2 * out->depth;
+    }
     int64_t clusters = out->split > 1 ? out->tiles : kiln_min(out->tiles, kiln_max(places, 1));
     out->grid = clusters * cluster;
     int64_t steps = kiln_ceil_div(out->steps, out->split) * kiln_ceil_div(out->tiles, clusters);
     int64_t budget = kiln_min(target->shared_per_multiprocessor / blocks - RESERVED_BYTES,
                               target->shared_per_block);
-    int stage_bytes =
-        (int)kiln_round_up((size_t)(out->rows + out->tile.columns) * 2 * out->depth, 1024);
-    int64_t room = (budget - out->result_bytes - BARRIER_BYTES) / stage_bytes;
+    int64_t room = (budget - fixed_bytes) / stage_bytes_of(out);
+    if (room < kiln_min(steps, out->steps > 2 && !out->uses_patches ? 3 : 2)) return false;
     out->stages = (int)kiln_min(kiln_min(room, steps), MAX_STAGES);
-    out->shared_bytes = out->stages * stage_bytes + out->result_bytes + BARRIER_BYTES;
-    return room >= kiln_min(steps, out->steps > 2 ? 3 : 2) && out->grid < 1 << 26;
+    out->shared_bytes = out->stages * stage_bytes_of(out) + (int)fixed_bytes;
+    return out->grid < 1 << 26;
 }
 
 bool kiln_hopper_lay_out(const kiln_cuda_target *target, const kiln_hopper_problem *problem,
@@ -214,10 +242,13 @@ bool kiln_hopper_lay_out(const kiln_cuda_target *target, const kiln_hopper_probl
         .split = variant.split,
         .pair = variant.flags & KILN_HOPPER_PAIR ? 2 : 1,
         .most_blocks = most_blocks(tile),
+        .uses_patches = variant.flags & KILN_HOPPER_PATCHES,
+        .padded_rows = problem->product.rows,
         .column_tiles = kiln_ceil_div(problem->product.filters, tile->columns),
     };
     if (variant.blocks < 1 || variant.blocks > out->most_blocks) return false;
-    out->tiles = kiln_ceil_div(problem->product.rows, (int64_t)out->rows * out->pair) *
+    if (out->uses_patches && !lay_out_patches(&problem->product, variant, out)) return false;
+    out->tiles = kiln_ceil_div(out->padded_rows, (int64_t)out->rows * out->pair) *
                  out->column_tiles * problem->cell_height * problem->cell_width;
     if (out->tiles > 1 << 30) return false;
     lay_out_terms(problem, out);

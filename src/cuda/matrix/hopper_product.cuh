@@ -5,8 +5,13 @@
  * take turns, so that one's epilogue runs beside the other's products. In a cluster, either SPLIT
  * blocks share the steps of one tile, or a PAIR of blocks shares the weights of two tiles.
  *
+ * A window's taps are separate steps, which im2col loads fill. With USES_PATCHES a step instead
+ * holds the input under squares of output pixels, which serves every tap, and the weights stay in
+ * place.
+ *
  * The host (hopper.c) defines those constants, `epilogue`, the biases' types and multiply_slab().
  */
+#include "matrix/hopper_loads.cuh"
 #include "matrix/hopper_results.cuh"
 
 /* Sums start from the bias, which can be read while the kernel before is still running. */
@@ -28,17 +33,32 @@ DEVICE void start_sums(const problem &p, const bias0_type *bias0, const bias1_ty
     }
 }
 
-DEVICE void multiply_stage(u32 stage, u32 warp, tile_sums &sums) {
-    const u64 inputs =
-        describe_box<LINE_BYTES>(stage + warp / 4 % WARPGROUPS * SLABS * 64 * LINE_BYTES);
-    const u64 weights = describe_box<LINE_BYTES>(stage + INPUT_BYTES);
-    open_product_group();
+DEVICE void multiply_tap(u64 inputs, u64 weights, tile_sums &sums) {
     UNROLL for (int k = 0; k < DEPTH / 16; k++) {
         UNROLL for (int slab = 0; slab < SLABS; slab++) {
-            multiply_slab(sums[slab], inputs + (slab * 64 * LINE_BYTES + 32 * k) / 16,
+            multiply_slab(sums[slab], inputs + (slab * SLAB_BYTES + 32 * k) / 16,
                           weights + 32 * k / 16);
         }
     }
+}
+
+DEVICE void multiply_stage(const shared_layout &shared, u32 stage, u32 step, u32 warp,
+                           tile_sums &sums) {
+    const u32 start = shared.stages + stage * STAGE_BYTES;
+    const u32 slabs = start + warp / 4 % WARPGROUPS * SLABS * SLAB_BYTES;
+    open_product_group();
+#if USES_PATCHES
+    const u64 inputs = describe_box<LINE_BYTES, PATCH_WIDTH>(slabs);
+    const u64 weights = describe_box<LINE_BYTES>(shared.weights + step * TAPS * WEIGHT_BYTES);
+    UNROLL for (int tap = 0; tap < TAPS; tap++) {
+        const int pixel =
+            tap / KERNEL_WIDTH * DILATION_Y * PATCH_WIDTH + tap % KERNEL_WIDTH * DILATION_X;
+        multiply_tap(inputs + pixel * LINE_BYTES / 16, weights + tap * WEIGHT_BYTES / 16, sums);
+    }
+#else
+    multiply_tap(describe_box<LINE_BYTES>(slabs), describe_box<LINE_BYTES>(start + INPUT_BYTES),
+                 sums);
+#endif
     close_product_group();
 }
 
@@ -77,6 +97,7 @@ DEVICE void compute_tiles(const problem &p, const shared_layout &shared, const e
         start_sums(p, bias0, bias1, at, sums);
         UNROLL for (int slab = 0; slab < SLABS; slab++) pin(sums[slab]);
         if (index == first) await_inputs();
+        if (USES_PATCHES && index == first) shared.weights_loaded().wait(0);
         /* A lone team lets its last tile's stores drain behind the first products. */
         const bool fetches_late = TEAMS == 1 && index != first && steps > 4;
         if (HAS_RESIDUAL && !fetches_late) boxes.fetch_residual(p, residual, at);
@@ -87,7 +108,7 @@ DEVICE void compute_tiles(const problem &p, const shared_layout &shared, const e
         u32 previous = 0;
         _Pragma("unroll 1") for (u32 step = 0; step < steps; step++) {
             shared.full(ring.stage).wait(ring.parity);
-            multiply_stage(shared.stages + ring.stage * STAGE_BYTES, warp, sums);
+            multiply_stage(shared, ring.stage, step, warp, sums);
             await_product_groups<1>();
             if (step) release_stage(shared, previous);
             if (HAS_RESIDUAL && fetches_late && step == 2) boxes.fetch_residual(p, residual, at);
@@ -111,9 +132,10 @@ DEVICE void compute_tiles(const problem &p, const shared_layout &shared, const e
 DEVICE void init_barriers(const problem &p, const shared_layout &shared, u32 warp) {
     if (warp == 0 && elect_one_lane()) {
         _Pragma("unroll 1") for (u32 stage = 0; stage < p.stages; stage++) {
-            shared.full(stage).init(2);
+            shared.full(stage).init(USES_PATCHES ? 1 : 2);
             shared.empty(stage).init(4 * WARPGROUPS * PAIR);
         }
+        if (USES_PATCHES) shared.weights_loaded().init(1);
         if (HAS_RESIDUAL) {
             UNROLL for (int i = 0; i < MATH_WARPS; i++) shared.delivered(i).init(1);
         } else if (SPLIT > 1) {
@@ -177,11 +199,15 @@ extern "C" __global__ void __launch_bounds__(32 * (MATH_WARPS + 2), BLOCKS_PER_M
         }
     } else if (elect_one_lane()) {
         if (!p.weights_are_constant) await_inputs();
+#if USES_PATCHES
+        load_resident_weights(p, shared, weights0);
+#else
         for (u32 index = first_tile(); index < p.tiles; index += tile_stride()) {
             const tile at(p, index);
             load_weights(p, shared, p.terms[0], weights0, at, ring);
             if (TERMS > 1) load_weights(p, shared, p.terms[TERMS - 1], weights1, at, ring);
         }
+#endif
     }
     /* A block's barriers must outlast its partner's arrivals. */
     if (PAIR > 1) sync_cluster();

@@ -10,18 +10,27 @@ DEVICE u32 warp_row(const tile &at, u32 warp, int slab) {
     return at.row + (warp / 4 % WARPGROUPS * SLABS + slab) * 64 + warp % 4 * 16;
 }
 
-/* A place in the output, seen as [line][column within a cell][channel]. */
+/* Where a row goes, in the coordinates of the output's tensor map after the channel. Those are
+ * (x, y, image) with patches, and else (line, column within a cell, 0). */
 struct output_place {
-    u32 line, cell_x;
+    u32 x, y, image;
 
-    METHOD output_place(const problem &p, const tile &at, u32 row) : line(row), cell_x(0) {
-        if (!SPREADS) return;
-        const u32 y = row / p.input_width * p.cell_height + at.cell_tap / p.cell_width;
-        line = y * p.input_width.divisor + row % p.input_width;
-        cell_x = at.cell_tap % p.cell_width;
+    METHOD output_place(const problem &p, const tile &at, u32 row) : x(row), y(0), image(0) {
+        if (USES_PATCHES) {
+            const square corner(p, row);
+            x = corner.x + row % 8, y = corner.y + row % 64 / 8, image = corner.image;
+        } else if (SPREADS) {
+            const u32 line = row / p.input_width * p.cell_height + at.cell_tap / p.cell_width;
+            x = line * p.input_width.divisor + row % p.input_width;
+            y = at.cell_tap % p.cell_width;
+        }
     }
+    /* Squares that overhang the picture give the row at its edge. */
     METHOD u32 row(const problem &p) const {
-        return SPREADS ? line * p.cell_width.divisor + cell_x : line;
+        const u32 width = p.terms[0].output_width.divisor,
+                  height = p.terms[0].output_height.divisor;
+        if (USES_PATCHES) return (image * height + min(y, height - 1)) * width + min(x, width - 1);
+        return SPREADS ? x * p.cell_width.divisor + y : x;
     }
 };
 
@@ -103,7 +112,7 @@ struct staging {
             UNROLL for (int box = 0; box < SLABS * BOXES; box++) {
                 const output_place place(p, at, warp_row(at, warp, box / BOXES));
                 load_box(address + box * BOX_BYTES, map, at.column + box % BOXES * BOX_COLUMNS,
-                         place.line, place.cell_x, delivered);
+                         place.x, place.y, place.image, delivered);
             }
         }
         __syncwarp();
@@ -145,7 +154,7 @@ struct staging {
             publish_shared_writes();
             __syncwarp();
             const output_place place(p, at, row);
-            if (elect_one_lane()) store_box(map, column, place.line, place.cell_x, box);
+            if (elect_one_lane()) store_box(map, column, place.x, place.y, place.image, box);
         }
     }
 };

@@ -7,8 +7,18 @@ constexpr int ROWS = 64 * SLABS * WARPGROUPS;
 constexpr int MATH_WARPS = 4 * WARPGROUPS * TEAMS;
 constexpr int CLUSTER = SPLIT * PAIR;
 constexpr int LINE_BYTES = 2 * DEPTH;
-constexpr int INPUT_BYTES = ROWS * LINE_BYTES, WEIGHT_BYTES = COLUMNS * LINE_BYTES;
+constexpr int WEIGHT_BYTES = COLUMNS * LINE_BYTES;
+#if USES_PATCHES
+constexpr int TAPS = KERNEL_HEIGHT * KERNEL_WIDTH;
+constexpr int PATCH_WIDTH = 8 + (KERNEL_WIDTH - 1) * DILATION_X;
+constexpr int PATCH_BYTES = (8 + (KERNEL_HEIGHT - 1) * DILATION_Y) * PATCH_WIDTH * LINE_BYTES;
+constexpr int SLAB_BYTES = (PATCH_BYTES + 1023) / 1024 * 1024;
+constexpr int STAGE_BYTES = ROWS / 64 * SLAB_BYTES;
+#else
+constexpr int TAPS = 0; /* Of the weights that stay in shared memory. */
+constexpr int SLAB_BYTES = 64 * LINE_BYTES, INPUT_BYTES = ROWS * LINE_BYTES;
 constexpr int STAGE_BYTES = (INPUT_BYTES + WEIGHT_BYTES + 1023) / 1024 * 1024;
+#endif
 constexpr int MAX_STAGES = 24;
 
 /* One of the convolutions whose sums are added. A step is one tap of DEPTH channels. */
@@ -29,6 +39,7 @@ struct problem {
     /* A transposed convolution spreads each input pixel over a cell of output pixels. */
     divider cell_size, cell_width, input_width;
     u32 cell_height;
+    divider squares_across, squares_down; /* With patches. */
     term terms[TERMS];
 };
 
@@ -41,6 +52,18 @@ struct tile {
         if (SPREADS) index = index / p.cell_size;
         column = index % p.column_tiles * COLUMNS;
         row = (index / p.column_tiles * PAIR + (PAIR > 1 ? cluster_rank() : 0)) * ROWS;
+    }
+};
+
+/* With patches, each slab of 64 rows is a square of 8x8 output pixels. */
+struct square {
+    u32 image, y, x;
+
+    METHOD square(const problem &p, u32 row) {
+        const u32 band = row / 64 / p.squares_across;
+        image = band / p.squares_down;
+        y = band % p.squares_down * 8;
+        x = row / 64 % p.squares_across * 8;
     }
 };
 
@@ -63,20 +86,24 @@ struct step_range {
     }
 };
 
-/* Shared memory holds the stages, then the results, then the barriers. */
+/* Shared memory holds the stages, the results, any resident weights, and the barriers. */
 struct shared_layout {
-    u32 stages, results, barriers;
+    u32 stages, results, weights, barriers;
 
     METHOD shared_layout(const problem &p, const void *memory) {
         stages = shared_address(memory);
         results = stages + p.stages * STAGE_BYTES;
-        barriers = results + RESULT_BYTES;
+        weights = results + RESULT_BYTES;
+        barriers = weights + p.steps * TAPS * WEIGHT_BYTES;
     }
     METHOD barrier full(u32 stage) const {
         return {barriers + 8 * stage};
     }
     METHOD barrier empty(u32 stage) const {
         return {barriers + 8 * (MAX_STAGES + stage)};
+    }
+    METHOD barrier weights_loaded() const {
+        return delivered(MATH_WARPS);
     }
     METHOD barrier delivered(u32 warp) const {
         return {barriers + 8 * (2 * MAX_STAGES + warp)};
@@ -95,61 +122,3 @@ struct ring_position {
         stage %= p.stages;
     }
 };
-
-/* Calls load(stage's address, its barrier, tap, first channel) for this block's steps of a term. */
-template <class Load>
-DEVICE void fill_stages(const problem &p, const shared_layout &shared, const term &t, u32 bytes,
-                        ring_position &ring, Load load) {
-    const step_range range(p);
-    const u32 end = min(range.end, t.end_step);
-    u32 step = max(range.begin, t.first_step);
-    u32 tap = (step - t.first_step) / t.steps_per_tap;
-    u32 chunk = (step - t.first_step) % t.steps_per_tap;
-    _Pragma("unroll 1") for (; step < end; step++) {
-        shared.empty(ring.stage).wait(ring.parity ^ 1);
-        shared.full(ring.stage).expect(bytes);
-        load(shared.stages + ring.stage * STAGE_BYTES, shared.full(ring.stage), tap, chunk * DEPTH);
-        ring.advance(p);
-        if (++chunk == t.steps_per_tap.divisor) chunk = 0, tap++;
-    }
-}
-
-DEVICE void load_inputs(const problem &p, const shared_layout &shared, const term &t,
-                        const tensor_map &map, const tile &at, ring_position &ring, bool is_first) {
-    const u32 first_channel = at.column / p.group_filters * p.group_channels & ~7u;
-    const u32 line = at.row / t.output_width;
-    const int x = at.row % t.output_width * t.stride_x - t.pad_x;
-    const int y = line % t.output_height * t.stride_y - t.pad_y;
-    const int image = line / t.output_height;
-    if (is_first) await_inputs();
-    fill_stages(p, shared, t, INPUT_BYTES, ring, [&](u32 to, barrier done, u32 tap, u32 channel) {
-        if (t.has_window) {
-            load_tap(to, map, first_channel + channel, x, y, image,
-                     tap % t.kernel_width * t.dilation_x, tap / t.kernel_width * t.dilation_y,
-                     done);
-        } else {
-            load_box(to, map, first_channel + channel, at.row, 0, done);
-        }
-    });
-}
-
-DEVICE void load_weights(const problem &p, const shared_layout &shared, const term &t,
-                         const tensor_map &map, const tile &at, ring_position &ring) {
-    fill_stages(p, shared, t, WEIGHT_BYTES, ring, [&](u32 to, barrier done, u32 tap, u32 channel) {
-        if (PAIR > 1) {
-            const u32 skipped = cluster_rank() * (COLUMNS / 2);
-            load_box_for_pair(to + INPUT_BYTES + skipped * LINE_BYTES, map, channel,
-                              at.column + skipped, tap + at.cell_tap, done);
-        } else {
-            load_box(to + INPUT_BYTES, map, channel, at.column, tap + at.cell_tap, done);
-        }
-    });
-}
-
-/* Between them the blocks fetch all the weights, while the kernel before is still running. */
-DEVICE void prefetch_weights(const problem &p, const char *weights) {
-    const u32 offset = (blockIdx.x * 32 + threadIdx.x % 32) * p.prefetch_share;
-    if (offset < p.prefetch_bytes) {
-        prefetch_to_l2(weights + offset, min(p.prefetch_share, p.prefetch_bytes - offset));
-    }
-}

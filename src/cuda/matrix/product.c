@@ -148,6 +148,11 @@ bool kiln_product_has_window(const kiln_product *product) {
     return false;
 }
 
+bool kiln_product_is_depthwise(const kiln_product *product) {
+    return product->window_rank && !product->is_transposed_convolution && product->channels == 1 &&
+           product->filters == product->groups;
+}
+
 bool kiln_slot_is_constant(const kiln_slot *slot) {
     return slot->storage == KILN_STORAGE_CONSTANT;
 }

@@ -48,6 +48,7 @@ bool kiln_product_of(const kiln_step *step, kiln_product *out);
 
 /* True if some row reads anything but the input pixel of its own number. */
 bool kiln_product_has_window(const kiln_product *product);
+bool kiln_product_is_depthwise(const kiln_product *product);
 bool kiln_product_has_constant_weights(const kiln_product *product);
 bool kiln_tensor_cores_take(const kiln_cuda_target *target, kiln_dtype dtype);
 /* True if the target's tensor cores take the input and the weights as they are. */

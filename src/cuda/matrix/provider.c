@@ -7,7 +7,7 @@
 /* The most specialised first. A tactic is an index here and a variant. */
 static const kiln_matrix_family *const families[] = {
     &kiln_stem_family,  &kiln_depthwise_family, &kiln_hopper_family,
-    &kiln_tiled_family, &kiln_attention_family,
+    &kiln_tiled_family, &kiln_attention_family, &kiln_bottleneck_family,
 };
 
 void kiln_shortlist_offer(kiln_shortlist *list, kiln_variant variant, double cost) {
@@ -31,7 +31,7 @@ static int list(const kiln_cuda_target *target, const kiln_step *step, kiln_cuda
     int count = 0;
     for (size_t i = 0; i < KILN_COUNT_OF(families); i++) {
         /* The tiled kernels take nearly anything, but lose to any family that fits. */
-        if (count && families[i] == &kiln_tiled_family) break;
+        if (count && families[i] == &kiln_tiled_family) continue;
         kiln_shortlist shortlist;
         shortlist.count = 0;
         families[i]->list(target, step, &shortlist);

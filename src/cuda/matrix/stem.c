@@ -12,8 +12,8 @@ typedef struct tile {
 } tile;
 
 static const tile tiles[] = {
-    {15, 17, 8, 1, true},  {15, 17, 4, 1, true},  {7, 17, 8, 1, true},  {7, 9, 4, 1, true},
-    {15, 17, 8, 2, false}, {15, 17, 4, 4, false}, {7, 17, 4, 2, false}, {7, 9, 4, 1, false},
+    {15, 17, 8, 1, true},  {15, 17, 4, 1, true}, {7, 17, 8, 1, true}, {7, 9, 4, 1, true},
+    {15, 17, 8, 2, false}, {7, 17, 4, 2, false}, {7, 9, 4, 1, false},
 };
 
 enum { MAX_CHANNELS = 4, MAX_FILTERS = 64, MAX_STEPS = 32, MAX_LOADS = 16 };
@@ -134,7 +134,7 @@ static bool lay_out(const kiln_cuda_target *target, const stem *s, kiln_variant 
     int64_t registers = 16 + t->slabs * s->filters / 2 + loads * s->product.channels +
                         (t->uses_wgmma ? 48 : 24 + 8L * t->slabs);
     out->blocks = kiln_min(target->shared_per_multiprocessor / (out->shared_bytes + 1024),
-                           kiln_max(2048 / t->warps / kiln_max(registers, 80), 1));
+                           kiln_max(2048 / t->warps / kiln_max(registers, 128), 1));
     return out->shared_bytes <= target->shared_per_block && loads <= MAX_LOADS && out->blocks;
 }
 
@@ -210,4 +210,4 @@ static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln
     return true;
 }
 
-const kiln_matrix_family kiln_stem_family = {list, describe, 4};
+const kiln_matrix_family kiln_stem_family = {list, describe, 3};
