@@ -1,5 +1,6 @@
 /* Merges nodes that compute the same function of the same values. */
 #include "ir/infer.h"
+#include "ops/ops.h"
 #include "passes/rules.h"
 
 typedef struct merger {
@@ -8,11 +9,11 @@ typedef struct merger {
     kiln_text key;
 } merger;
 
-static void write_key(kiln_text *key, const kiln_node *node) {
+static void write_key(kiln_text *key, const kiln_node *node, int input_count) {
     key->size = 0;
     kiln_text_append(key, &node->op->id, sizeof node->op->id);
-    kiln_text_append(key, &node->input_count, sizeof node->input_count);
-    for (int i = 0; i < node->input_count; i++) {
+    kiln_text_append(key, &input_count, sizeof input_count);
+    for (int i = 0; i < input_count; i++) {
         uint32_t id = node->inputs[i] ? node->inputs[i]->id : UINT32_MAX;
         kiln_text_append(key, &id, sizeof id);
     }
@@ -21,7 +22,7 @@ static void write_key(kiln_text *key, const kiln_node *node) {
 
 /* Finds an equal node that `node` can see, or else records `node` and gives NULL. */
 static kiln_error *find_twin(merger *m, kiln_node *node, kiln_node **out_twin) {
-    write_key(&m->key, node);
+    write_key(&m->key, node, node->input_count);
     if (m->key.failed) return kiln_out_of_memory();
     void **entry = kiln_map_entry(&m->arena, &m->seen, m->key.data, m->key.size);
     if (!entry) return kiln_out_of_memory();
@@ -53,11 +54,45 @@ static kiln_error *merge_all(merger *m, kiln_graph *graph, bool *out_changed) {
     return NULL;
 }
 
-kiln_error *kiln_merge_duplicates(kiln_graph *graph, bool *out_changed) {
+/* Makes a Concat that adds one part to an earlier one's read that one. */
+static kiln_error *extend_concat(merger *m, kiln_node *node, bool *out_changed) {
+    kiln_node *shorter = NULL;
+    if (node->input_count > 2) {
+        write_key(&m->key, node, node->input_count - 1);
+        if (m->key.failed) return kiln_out_of_memory();
+        shorter = kiln_map_get(&m->seen, m->key.data, m->key.size);
+    }
+    write_key(&m->key, node, node->input_count);
+    if (m->key.failed) return kiln_out_of_memory();
+    KILN_TRY(kiln_map_put(&m->arena, &m->seen, m->key.data, m->key.size, node));
+    if (!shorter || shorter->parent != node->parent) return NULL;
+    kiln_node_set_input(node, 0, shorter->outputs[0]);
+    kiln_node_set_input(node, 1, node->inputs[node->input_count - 1]);
+    while (node->input_count > 2) kiln_node_set_input(node, --node->input_count, NULL);
+    *out_changed = true;
+    return NULL;
+}
+
+static kiln_error *extend_concats(merger *m, kiln_graph *graph, bool *out_changed) {
+    for (kiln_node *node = graph->main->first; node; node = kiln_graph_walk_next(node)) {
+        if (node->op->id == KILN_OP_CONCAT) KILN_TRY(extend_concat(m, node, out_changed));
+    }
+    return NULL;
+}
+
+static kiln_error *run(kiln_graph *graph, kiln_error *(*pass)(merger *, kiln_graph *, bool *)) {
     merger m = {0};
-    *out_changed = false;
-    kiln_error *error = merge_all(&m, graph, out_changed);
+    bool changed = false;
+    kiln_error *error = pass(&m, graph, &changed);
     kiln_text_free(&m.key);
     kiln_arena_free(&m.arena);
-    return error || !*out_changed ? error : kiln_graph_refresh(graph);
+    return error || !changed ? error : kiln_graph_refresh(graph);
+}
+
+kiln_error *kiln_merge_duplicates(kiln_graph *graph) {
+    return run(graph, merge_all);
+}
+
+kiln_error *kiln_nest_concats(kiln_graph *graph) {
+    return run(graph, extend_concats);
 }

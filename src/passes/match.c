@@ -108,6 +108,23 @@ bool kiln_slice_range(const kiln_node *node, kiln_range *out) {
     return true;
 }
 
+bool kiln_is_pointwise_conv(const kiln_node *node) {
+    if (!node || node->op->id != KILN_OP_CONV) return false;
+    const kiln_window *window = &((const kiln_conv_attrs *)node->attrs)->window;
+    for (int i = 0, rank = window->strides.count; i < rank; i++) {
+        if (!kiln_dim_is(node->inputs[1]->type.dims[i + 1], 1) || window->strides.at[i] != 1 ||
+            window->pads.at[i] || window->pads.at[rank + i]) {
+            return false;
+        }
+    }
+    return true;
+}
+
+kiln_value *kiln_emit_folded(kiln_builder *b, kiln_value *value) {
+    kiln_value *folded[KILN_MAX_OUTPUTS];
+    return value->producer && kiln_fold_node(b, value->producer, folded) ? folded[0] : value;
+}
+
 kiln_value *kiln_emit_like(kiln_builder *b, const kiln_node *node, const void *attrs,
                            kiln_value *first) {
     kiln_value *inputs[8] = {first};

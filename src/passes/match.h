@@ -42,6 +42,11 @@ typedef struct kiln_range {
 /* False unless the node is such a Slice, of an axis of fixed size. Accepts NULL. */
 bool kiln_slice_range(const kiln_node *node, kiln_range *out);
 
+/* True for a Conv with a kernel of one cell, no stride and no padding. Accepts NULL. */
+bool kiln_is_pointwise_conv(const kiln_node *node);
+
+/* `value`, which was just emitted from constants, as a constant. */
+kiln_value *kiln_emit_folded(kiln_builder *b, kiln_value *value);
 /* `node` again, with `first` as input 0 and the given attributes. */
 kiln_value *kiln_emit_like(kiln_builder *b, const kiln_node *node, const void *attrs,
                            kiln_value *first);

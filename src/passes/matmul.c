@@ -130,9 +130,9 @@ static kiln_error *store_weights_by_row(kiln_patch *patch, kiln_node *matmul) {
     }
     if (!kiln_type_is_small(&weights->type) && !is_only_read_by_column(weights)) return NULL;
     kiln_ints swap = matrix_transposition(weights->type.rank);
-    kiln_value *rows = kiln_emit_transpose(b, weights, &swap);
-    if (rows->producer && !kiln_fold_node(b, rows->producer, &rows)) return NULL;
+    kiln_value *rows = kiln_emit_folded(b, kiln_emit_transpose(b, weights, &swap));
     KILN_TRY(kiln_builder_take_error(b));
+    if (!kiln_is_constant(rows)) return NULL;
 
     for (kiln_use *use = weights->uses, *next; use; use = next) {
         next = use->next;

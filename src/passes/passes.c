@@ -21,13 +21,16 @@ static rule_list clean_up = {
     &kiln_rule_order_operands,      &kiln_rule_shrink_operands,
     &kiln_rule_simplify_arithmetic, &kiln_rule_merge_reductions,
     &kiln_rule_sum_to_mean,         &kiln_rule_global_pool,
-    &kiln_rule_recognise_clamp,     NULL,
+    &kiln_rule_recognise_clamp,     &kiln_rule_drop_idle_norm_operands,
+    &kiln_rule_drop_softmax_shift,  NULL,
 };
 
 /* Runs before anything is moved or folded, which would take the patterns apart. */
 static rule_list recognise = {
-    &kiln_rule_recognise_activation,
-    NULL,
+    &kiln_rule_recognise_activation, &kiln_rule_recognise_norm,
+    &kiln_rule_unflatten_group_norm, &kiln_rule_recognise_softmax,
+    &kiln_rule_recognise_attention,  &kiln_rule_share_key_groups,
+    &kiln_rule_simplify_mask,        NULL,
 };
 
 static rule_list move_transposes = {
@@ -36,6 +39,7 @@ static rule_list move_transposes = {
     &kiln_rule_merge_transposes_across_reshape,
     &kiln_rule_compute_before_reshape,
     &kiln_rule_reshape_before_matmul,
+    &kiln_rule_absorb_norm_affine,
     NULL,
 };
 
@@ -46,13 +50,19 @@ static rule_list fold_into_layers = {
     &kiln_rule_merge_affine,
     &kiln_rule_fold_conv_pad,
     &kiln_rule_fold_pool_pad,
+    &kiln_rule_absorb_norm_affine,
+    &kiln_rule_pool_before_conv,
     NULL,
 };
 
 /* The forms that back ends expect. Some undo rules above, so these run alone. */
 static rule_list final_forms = {
+    &kiln_rule_fold_constants,
     &kiln_rule_transpose_input_first,
     &kiln_rule_store_weights_by_row,
+    &kiln_rule_merge_projections,
+    &kiln_rule_merge_pointwise_convs,
+    &kiln_rule_slice_heads,
     NULL,
 };
 
@@ -73,9 +83,8 @@ static kiln_error *sweep(pipeline *p, rule_list first, rule_list second, bool *o
 static kiln_error *settle(pipeline *p, rule_list rules) {
     bool changed = true;
     for (int round = 0; changed && round < MOST_ROUNDS; round++) {
-        bool merged;
         KILN_TRY(kiln_remove_dead_results(p->graph));
-        KILN_TRY(kiln_merge_duplicates(p->graph, &merged));
+        KILN_TRY(kiln_merge_duplicates(p->graph));
         KILN_TRY(sweep(p, clean_up, rules, &changed));
     }
     return NULL;
@@ -108,7 +117,11 @@ kiln_error *kiln_specialize(kiln_graph *graph, const kiln_target *target, kiln_p
                             const kiln_log *log) {
     pipeline p = {graph, {0}};
     kiln_logf(log, KILN_LOG_PROGRESS, "fusing operators and packing weights");
-    KILN_TRY(sweep(&p, (rule_list){&kiln_rule_fold_constants, NULL}, final_forms, NULL));
+    /* Twice, since layers are merged only when each has its weights in rows. */
+    KILN_TRY(sweep(&p, final_forms, NULL, NULL));
+    KILN_TRY(sweep(&p, final_forms, NULL, NULL));
+    KILN_TRY(kiln_merge_duplicates(graph));
+    KILN_TRY(kiln_nest_concats(graph));
     KILN_TRY(kiln_fuse(graph));
     if (!target->computes_fp16) KILN_TRY(kiln_widen_arithmetic(graph));
     if (precision == KILN_PRECISION_FP16) {

@@ -34,7 +34,7 @@ static bool is_layer(const kiln_node *node) {
     const kiln_type *weights = &node->inputs[1]->type;
     int64_t count = kiln_type_count(weights);
     if (count >= 0 && count < LEAST_LAYER_WEIGHTS) return false;
-    if (node->op->id != KILN_OP_MATMUL || kiln_is_constant(node->inputs[1])) return true;
+    if (node->op->id != KILN_OP_MATMUL) return true;
     bool is_transposed = ((const kiln_matmul_attrs *)node->attrs)->transpose_b;
     return !kiln_dim_less(weights->dims[weights->rank - 2 + is_transposed],
                           kiln_dim_of(LEAST_LAYER_DEPTH));

@@ -43,9 +43,10 @@ static unsigned hazards_of_step(const kiln_instruction *step, const unsigned *re
     case KILN_FN_SINH:
     case KILN_FN_COSH:
     case KILN_FN_POW: return KILN_RANGE_GROWN;
-    case KILN_FN_MUL: return a | b | (step->args[0] == step->args[1] ? KILN_RANGE_GROWN : 0);
+    case KILN_FN_MUL:
+        return step->args[0] == step->args[1] ? KILN_RANGE_GROWN : (a | b) & ~KILN_RANGE_LENGTH;
     case KILN_FN_SQRT:
-    case KILN_FN_RSQRT:
+    case KILN_FN_RSQRT: return a ? KILN_RANGE_LENGTH : 0;
     case KILN_FN_LOG:
     case KILN_FN_LOG1P:
     case KILN_FN_SIN:

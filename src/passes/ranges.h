@@ -6,7 +6,8 @@
 
 enum {
     KILN_RANGE_GROWN = 1 << 0, /* Comes from an exponential or a power. */
-    KILN_RANGE_HUGE = 1 << 1   /* Comes from a large constant, as masks do. */
+    KILN_RANGE_HUGE = 1 << 1,  /* Comes from a large constant, as masks do. */
+    KILN_RANGE_LENGTH = 1 << 2 /* Is the root of such a value, until it normalises another. */
 };
 
 /* The greatest magnitude in a float constant; infinity if it holds a NaN. */

@@ -14,7 +14,9 @@ int64_t kiln_folding_allowance(const kiln_graph *graph);
 extern const kiln_rule kiln_rule_fold_constants;
 
 /* duplicates.c */
-KILN_MUST_USE kiln_error *kiln_merge_duplicates(kiln_graph *graph, bool *out_changed);
+KILN_MUST_USE kiln_error *kiln_merge_duplicates(kiln_graph *graph);
+/* concat(a, b, c) = concat(concat(a, b), c) where the inner one exists, as in a dense block. */
+KILN_MUST_USE kiln_error *kiln_nest_concats(kiln_graph *graph);
 
 /* control.c */
 KILN_MUST_USE kiln_error *kiln_remove_dead_results(kiln_graph *graph);
@@ -40,11 +42,26 @@ KILN_MUST_USE kiln_error *kiln_choose_layouts(kiln_graph *graph, bool *out_chang
 /* activations.c */
 extern const kiln_rule kiln_rule_recognise_activation, kiln_rule_recognise_clamp;
 
+/* norms.c */
+extern const kiln_rule kiln_rule_recognise_norm, kiln_rule_absorb_norm_affine,
+    kiln_rule_drop_idle_norm_operands, kiln_rule_unflatten_group_norm, kiln_rule_recognise_softmax,
+    kiln_rule_drop_softmax_shift;
+
+/* attention.c */
+extern const kiln_rule kiln_rule_recognise_attention;
+
+/* attention_operands.c */
+extern const kiln_rule kiln_rule_simplify_mask, kiln_rule_share_key_groups, kiln_rule_slice_heads;
+
+/* siblings.c */
+extern const kiln_rule kiln_rule_merge_projections, kiln_rule_merge_pointwise_convs;
+
 /* affine.c */
 extern const kiln_rule kiln_rule_fold_affine, kiln_rule_merge_affine;
 
 /* windows.c */
-extern const kiln_rule kiln_rule_fold_conv_pad, kiln_rule_fold_pool_pad, kiln_rule_global_pool;
+extern const kiln_rule kiln_rule_fold_conv_pad, kiln_rule_fold_pool_pad, kiln_rule_global_pool,
+    kiln_rule_pool_before_conv, kiln_rule_conv_before_pool;
 
 /* matmul.c */
 extern const kiln_rule kiln_rule_absorb_transposed_operand, kiln_rule_reshape_before_matmul,

@@ -45,6 +45,7 @@ static bool is_unpadded(const kiln_window *window) {
 
 static bool is_never_negative(const kiln_value *x) {
     double low, high;
+    if (kiln_producer_if(x, KILN_OP_TRANSPOSE)) x = x->producer->inputs[0];
     const kiln_node *clamp = kiln_producer_if_fn(x, KILN_FN_CLAMP);
     return kiln_producer_if_fn(x, KILN_FN_RELU) ||
            (clamp && kiln_is_scalar(clamp->inputs[1], &low) &&
@@ -101,3 +102,48 @@ static kiln_error *global_pool(kiln_patch *patch, kiln_node *pool) {
 }
 
 const kiln_rule kiln_rule_global_pool = {"global-pool", KILN_OP_POOL, global_pool};
+
+static bool shrinks(const kiln_node *pool) {
+    const kiln_ints *strides = &((const kiln_pool_attrs *)pool->attrs)->window.strides;
+    for (int i = 0; i < strides->count; i++) {
+        if (strides->at[i] > 1) return true;
+    }
+    return false;
+}
+
+/* average(conv(x)) = conv(average(x)) for a pointwise convolution, which then has fewer cells. */
+static kiln_error *pool_before_conv(kiln_patch *patch, kiln_node *pool) {
+    const kiln_pool_attrs *attrs = pool->attrs;
+    const kiln_node *conv = pool->inputs[0]->producer;
+    if (attrs->kind == KILN_POOL_MAX || !is_unpadded(&attrs->window) || !shrinks(pool)) return NULL;
+    if (!kiln_is_pointwise_conv(conv) || kiln_next_in_chain(pool->inputs[0]) != pool) return NULL;
+    kiln_value *pooled = kiln_emit_like(patch->builder, pool, attrs, conv->inputs[0]);
+    return kiln_replace_root(patch, pool,
+                             kiln_emit_like(patch->builder, conv, conv->attrs, pooled));
+}
+
+const kiln_rule kiln_rule_pool_before_conv = {"pool-before-conv", KILN_OP_POOL, pool_before_conv};
+
+static kiln_dim channels_of(const kiln_value *x) {
+    return x->type.dims[x->type.rank - 1];
+}
+
+/* conv(average(x)) + bias = average(conv(x)) + bias for a pointwise convolution. Where it narrows
+ * x and the pool keeps its size, the pool then has fewer channels. */
+static kiln_error *conv_before_pool(kiln_patch *patch, kiln_node *conv) {
+    const kiln_node *pool = kiln_producer_if(conv->inputs[0], KILN_OP_POOL);
+    if (!pool || !kiln_is_pointwise_conv(conv) || kiln_next_in_chain(conv->inputs[0]) != conv)
+        return NULL;
+    kiln_value *x = pool->inputs[0], *bias = conv->inputs[2];
+    if (((const kiln_pool_attrs *)pool->attrs)->kind == KILN_POOL_MAX || shrinks(pool)) return NULL;
+    kiln_dim doubled = kiln_dim_mul(channels_of(conv->outputs[0]), kiln_dim_of(2));
+    if (!kiln_dim_less(doubled, channels_of(x)) || (bias && bias->type.dtype != x->type.dtype))
+        return NULL;
+    kiln_builder *b = patch->builder;
+    kiln_value *narrow = KILN_EMIT(b, &kiln_op_conv, conv->attrs, x, conv->inputs[1]);
+    kiln_value *pooled = kiln_emit_like(b, pool, pool->attrs, narrow);
+    return kiln_replace_root(patch, conv,
+                             bias ? kiln_emit_binary(b, KILN_FN_ADD, pooled, bias) : pooled);
+}
+
+const kiln_rule kiln_rule_conv_before_pool = {"conv-before-pool", KILN_OP_CONV, conv_before_pool};
