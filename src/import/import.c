@@ -2,12 +2,19 @@
 
 #include "import/foreign.h"
 #include "import/onnx/onnx.h"
+#include "import/tf/tf.h"
 
 kiln_error *kiln_import(kiln_import_request *request, kiln_graph *graph) {
     if (request->path && !request->bytes.data) {
+        const char *given = request->path;
+        KILN_TRY(kiln_tf_locate(&request->arena, given, &request->path));
+        if (request->path != given) {
+            kiln_logf(&request->log, KILN_LOG_INFO, "reading %s", request->path);
+        }
         KILN_TRY(kiln_graph_map_file(graph, request->path, &request->bytes));
     }
     if (request->bytes.size == 0) return kiln_errorf(KILN_INVALID_MODEL, "the model is empty");
+    if (kiln_tf_recognise(request->bytes)) return kiln_tf_import(request, graph);
     if (kiln_onnx_recognise(request->bytes)) return kiln_onnx_import(request, graph);
     KILN_TRY(kiln_refuse_foreign_file(request->bytes));
     return kiln_errorf(KILN_INVALID_MODEL,
