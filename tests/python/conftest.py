@@ -1,11 +1,13 @@
 """Puts the checkout's package on the path, and adds the --device option."""
 
+import os
 import sys
 from pathlib import Path
 
 import pytest
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "python"))
+os.environ["PYTHON"] = sys.executable  # For the commands that are written in Python.
 pytest.register_assert_rewrite("support")
 
 

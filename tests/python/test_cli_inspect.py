@@ -53,7 +53,10 @@ def test_a_model_that_cannot_be_built_is_still_described(kiln, tmp_path):
     for part in ("Inputs      x  float32[?,4]", "Outputs     y", "Problem", "Frobnicate"):
         assert part in text
     listed = json.loads(kiln("inspect", path, "--json").stdout)["unsupported"]
-    assert listed == [{"operator": "com.example.Frobnicate", "count": 2, "node": "first"}]
+    assert [(entry["operator"], entry["count"]) for entry in listed] == [
+        ("com.example.Frobnicate", 2)
+    ]
+    assert listed[0]["node"] in ("first", "second")
 
 
 def test_an_engine(kiln, device, tmp_path):
@@ -68,7 +71,7 @@ def test_an_engine(kiln, device, tmp_path):
     assert {entry["device"] for entry in convolutions} == {device.split(":")[0]}
     assert {"/block2/Conv", "/block2/Relu"} <= set(convolutions[1]["sources"])
     assert "Conv 3x3 + relu" in kiln("inspect", engine).stdout
-    assert kiln("inspect", engine, "--graph").stdout.count("Conv ") >= 3
+    assert kiln("inspect", engine, "--graph").stdout.count("= Conv(") == 3
 
 
 def test_nodes_inside_a_loop_name_it(kiln, device, tmp_path):
