@@ -14,9 +14,7 @@ def main() -> None:
         metavar="NAME",
         help=f"{', '.join(NAMES)}, or a torchvision classifier",
     )
-    parser.add_argument(
-        "--out", type=Path, required=True, help="the folder for NAME.onnx"
-    )
+    parser.add_argument("--out", type=Path, required=True, help="the folder for NAME.onnx")
     parser.add_argument(
         "--dynamo",
         action="store_true",

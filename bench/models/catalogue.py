@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from . import text, vision, yolo
+from . import keras, published, text, vision, yolo
 from .model import Input, Model, make_feed
 
 
@@ -33,17 +33,19 @@ ENTRIES = {
     "mask_rcnn": Entry(vision.mask_rcnn, vision.ONE_IMAGE),
     "yolov8s": Entry(yolo.yolov8s, yolo.inputs(), yolo.SIZES),
     "yolov8s_fixed": Entry(partial(yolo.yolov8s, fixed=True), yolo.inputs(fixed=True)),
-    "yolov8s_seg": Entry(
-        partial(yolo.yolov8s, segments=True), yolo.inputs(), yolo.SIZES
-    ),
+    "yolov8s_seg": Entry(partial(yolo.yolov8s, segments=True), yolo.inputs(), yolo.SIZES),
     "yolov8s_nms": Entry(
         partial(yolo.yolov8s, suppresses=True), yolo.inputs(batched=False), yolo.SIZES
     ),
     "bert": Entry(text.bert, text.TOKENS),
     "gpt2": Entry(text.gpt2, text.TOKENS),
-    "gpt2_past": Entry(
-        partial(text.gpt2, past=True), text.TOKENS_WITH_PAST, text.GPT2_SIZES
-    ),
+    "gpt2_past": Entry(partial(text.gpt2, past=True), text.TOKENS_WITH_PAST, text.GPT2_SIZES),
+    "bert_trained": Entry(published.bert, text.TOKENS),
+    "gpt2_trained": Entry(published.gpt2, text.TOKENS_WITH_PAST, text.GPT2_SIZES),
+    "vit_trained": Entry(published.vit, published.PIXELS),
+    "detr_trained": Entry(published.detr, published.OPEN_PIXELS),
+    "whisper_encoder_trained": Entry(published.whisper_encoder, published.SPECTROGRAM),
+    "whisper_decoder_trained": Entry(published.whisper_decoder, published.TRANSCRIPT),
 }
 NAMES = tuple(ENTRIES)
 
@@ -68,6 +70,11 @@ def feed(name: str, seed: int = 0, **sizes: int) -> dict[str, np.ndarray]:
 def export(name: str, folder: Path | str, dynamo: bool = False) -> Path:
     """Returns folder/NAME.onnx, exporting it unless it is there."""
     path = Path(folder) / f"{name}{'_dynamo' if dynamo else ''}.onnx"
-    if not path.exists():
+    if path.exists():
+        return path
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if name in keras.FAMILIES:
+        keras.export(name, path)
+    else:
         load(name).export(path, dynamo)
     return path

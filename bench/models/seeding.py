@@ -33,9 +33,7 @@ def randomise(module: nn.Module) -> None:
 @torch.no_grad()
 def take_statistics(module: nn.Module, *batch: torch.Tensor) -> None:
     """Sets each batch norm's statistics to those that it meets on `batch`."""
-    norms = [
-        layer for layer in module.eval().modules() if isinstance(layer, nn.BatchNorm2d)
-    ]
+    norms = [layer for layer in module.eval().modules() if isinstance(layer, nn.BatchNorm2d)]
     for norm in norms:
         norm.momentum = 1.0
         norm.train()
@@ -46,10 +44,7 @@ def take_statistics(module: nn.Module, *batch: torch.Tensor) -> None:
 
 @torch.no_grad()
 def check_outputs_vary(model: Model) -> None:
-    results = (
-        model.module(*model.tensors(seed, **SMALL_SIZES | {"batch": 1}))
-        for seed in (1, 2)
-    )
+    results = (model.module(*model.tensors(seed, **SMALL_SIZES | {"batch": 1})) for seed in (1, 2))
     first, second = (r if isinstance(r, torch.Tensor) else r[0] for r in results)
     if not (first.isfinite().all() and 1e-3 < first.abs().mean() < 1e4):
         raise ValueError(f"the seeded model's outputs are degenerate: {first}")

@@ -40,9 +40,7 @@ TOKENS_WITH_PAST = (
 class Outputs(nn.Module):
     """A Transformers model with positional inputs and a tuple of outputs."""
 
-    def __init__(
-        self, net: nn.Module, inputs: list[str], outputs: list[str], **fixed: Any
-    ) -> None:
+    def __init__(self, net: nn.Module, inputs: list[str], outputs: list[str], **fixed: Any) -> None:
         super().__init__()
         self.net, self.inputs, self.outputs, self.fixed = net, inputs, outputs, fixed
         self.eval()
@@ -52,12 +50,8 @@ class Outputs(nn.Module):
         return tuple(result[name] for name in self.outputs)
 
 
-def wrapped(
-    net: nn.Module, inputs: tuple[Input, ...], outputs: list[str], **fixed: Any
-) -> Model:
-    return Model(
-        Outputs(net, [spec.name for spec in inputs], outputs, **fixed), inputs, outputs
-    )
+def wrapped(net: nn.Module, inputs: tuple[Input, ...], outputs: list[str], **fixed: Any) -> Model:
+    return Model(Outputs(net, [spec.name for spec in inputs], outputs, **fixed), inputs, outputs)
 
 
 class WithPast(nn.Module):
@@ -71,12 +65,8 @@ class WithPast(nn.Module):
         cache = transformers.DynamicCache()
         for layer in range(GPT2_LAYERS):
             cache.update(past[2 * layer], past[2 * layer + 1], layer)
-        logits = self.net(
-            input_ids=ids, attention_mask=mask, past_key_values=cache
-        ).logits
-        return logits, *(
-            part for layer in cache.layers for part in (layer.keys, layer.values)
-        )
+        logits = self.net(input_ids=ids, attention_mask=mask, past_key_values=cache).logits
+        return logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
 
 
 def with_past(net: nn.Module) -> Model:

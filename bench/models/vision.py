@@ -42,9 +42,7 @@ class UNet(nn.Module):
         super().__init__()
         self.down = nn.ModuleList(map(double_conv, (3, *widths), widths))
         rising = widths[-2::-1]
-        self.up = nn.ModuleList(
-            nn.ConvTranspose2d(2 * w, w, 2, stride=2) for w in rising
-        )
+        self.up = nn.ModuleList(nn.ConvTranspose2d(2 * w, w, 2, stride=2) for w in rising)
         self.merge = nn.ModuleList(double_conv(2 * w, w) for w in rising)
         self.head = nn.Conv2d(widths[0], 2, 1)
 
@@ -65,9 +63,7 @@ def unet() -> Model:
 class DeepLab(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.net = torchvision.models.segmentation.deeplabv3_resnet50(
-            weights_backbone=None
-        )
+        self.net = torchvision.models.segmentation.deeplabv3_resnet50(weights_backbone=None)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.net(x)["out"]
@@ -100,9 +96,7 @@ def mask_rcnn() -> Model:
     model = Model(module, ONE_IMAGE, ["boxes", "labels", "scores", "masks"])
     randomise(module)
     heads = module.net.rpn.head, module.net.roi_heads.box_predictor
-    with (
-        torch.no_grad()
-    ):  # Scores must not saturate and tie, nor boxes leave the picture.
+    with torch.no_grad():  # Scores must not saturate and tie, nor boxes leave the picture.
         for layer in (heads[0].cls_logits, heads[0].bbox_pred, heads[1].bbox_pred):
             layer.weight *= 0.02
         heads[1].cls_score.weight *= 0.3

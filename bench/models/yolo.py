@@ -37,16 +37,13 @@ class SplitStage(nn.Module):
             conv((2 + depth) * half, outputs),
         )
         self.blocks = nn.ModuleList(
-            nn.Sequential(conv(half, half, 3), conv(half, half, 3))
-            for _ in range(depth)
+            nn.Sequential(conv(half, half, 3), conv(half, half, 3)) for _ in range(depth)
         )
 
     def forward(self, x: Tensor) -> Tensor:
         parts = list(self.enter(x).split([self.half_width] * 2, 1))
         for block in self.blocks:
-            parts.append(
-                parts[-1] + block(parts[-1]) if self.residual else block(parts[-1])
-            )
+            parts.append(parts[-1] + block(parts[-1]) if self.residual else block(parts[-1]))
         return self.leave(torch.cat(parts, 1))
 
 
@@ -114,16 +111,12 @@ class Head(nn.Module):
         )
 
     def forward(self, maps: Sequence[Tensor]) -> Tensor:
-        return torch.cat(
-            [f(x).flatten(2) for f, x in zip(self.levels, maps, strict=True)], 2
-        )
+        return torch.cat([f(x).flatten(2) for f, x in zip(self.levels, maps, strict=True)], 2)
 
 
 def cell_centres(level: Tensor, stride: int) -> Tensor:
     """Rows x, y and stride."""
-    rows, columns = (
-        torch.arange(n, device=level.device).to(level.dtype) for n in level.shape[2:]
-    )
+    rows, columns = (torch.arange(n, device=level.device).to(level.dtype) for n in level.shape[2:])
     y, x = torch.meshgrid(rows + 0.5, columns + 0.5, indexing="ij")
     return torch.stack([x, y, torch.full_like(x, stride)]).flatten(1)
 
@@ -181,9 +174,7 @@ class WithSuppression(nn.Module):
 
 
 @torch.no_grad()
-def yolov8s(
-    fixed: bool = False, segments: bool = False, suppresses: bool = False
-) -> Model:
+def yolov8s(fixed: bool = False, segments: bool = False, suppresses: bool = False) -> Model:
     detector = Detector(segments)
     randomise(detector)
     detector.expectation.weight.copy_(torch.arange(BINS).view(1, BINS, 1, 1))

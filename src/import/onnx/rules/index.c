@@ -21,7 +21,8 @@ enum { BY_ELEMENT, BY_COORDINATES };
 static kiln_value *import_scatter(kiln_onnx_call *c) {
     kiln_builder *b = c->b;
     kiln_value *x = input(c, 0), *indices = input(c, 1), *updates = input(c, 2);
-    const kiln_op_def *op = c->variant == BY_ELEMENT ? &kiln_op_scatter_elements : &kiln_op_scatter_nd;
+    const kiln_op_def *op =
+        c->variant == BY_ELEMENT ? &kiln_op_scatter_elements : &kiln_op_scatter_nd;
     kiln_scatter_attrs attrs = {
         .axis = c->variant == BY_ELEMENT ? kiln_onnx_axis(c, "axis", 0, rank_of(x)) : 0,
         .reduction = KILN_ONNX_CHOICE(c, "reduction", "none", "add", "mul", "min", "max", "mean")};
@@ -29,10 +30,12 @@ static kiln_value *import_scatter(kiln_onnx_call *c) {
 
     attrs.reduction = KILN_REDUCE_SUM;
     if (kiln_is_float(x->type.dtype)) x = widened(b, x);
+    if (kiln_is_integer(x->type.dtype) && x->type.dtype != KILN_U64) x = as_int64(b, x);
     kiln_value *sums = KILN_EMIT(b, op, &attrs, x, indices, cast_like(b, updates, x));
     kiln_value *one = scalar_like(b, x, 1), *ones = expand_like(b, one, x);
     kiln_value *counts = KILN_EMIT(b, op, &attrs, ones, indices, expand_like(b, one, updates));
-    return cast_like(b, divide(b, sums, counts), input(c, 0));
+    kiln_fn quotient = kiln_is_float(x->type.dtype) ? KILN_FN_DIV : KILN_FN_FLOOR_DIV;
+    return cast_like(b, kiln_emit_binary(b, quotient, sums, counts), input(c, 0));
 }
 
 static kiln_value *import_reverse_sequence(kiln_onnx_call *c) {

@@ -2,12 +2,13 @@
 #include "import/onnx/expansions.h"
 
 static bool read_pool(const kiln_onnx_call *c, kiln_pool_kind kind, kiln_pool_attrs *out) {
-    if (!kiln_onnx_check_rank(c, 0, 3, KILN_MAX_SPATIAL_RANK + 2)) return false;
+    if (!kiln_onnx_check_rank(c, 0, 3, KILN_MAX_RANK / 2 + 2)) return false;
     int count = rank_of(input(c, 0)) - 2;
     if (!kiln_onnx_ints(c, "kernel_shape").count) KILN_ONNX_INVALID(c, "it has no 'kernel_shape'");
     *out = (kiln_pool_attrs){kind, kiln_onnx_sized_ints(c, "kernel_shape", count, 1, 1),
                              kiln_onnx_window(c, count)};
-    out->ceil_mode = out->window.padding == KILN_PADDING_EXPLICIT && kiln_onnx_int(c, "ceil_mode", 0);
+    out->ceil_mode =
+        out->window.padding == KILN_PADDING_EXPLICIT && kiln_onnx_int(c, "ceil_mode", 0);
     return !c->b->error;
 }
 
@@ -45,14 +46,33 @@ static kiln_value *import_max_pool(kiln_onnx_call *c) {
     return channels_first(b, KILN_EMIT(b, &kiln_op_pool, &attrs, x));
 }
 
+/* A padded average whose divisor is the kernel's size even in the windows that `ceil_mode` adds. */
+static kiln_value *average_whole_windows(kiln_builder *b, kiln_pool_attrs attrs, kiln_value *x) {
+    kiln_value *plain = KILN_EMIT(b, &kiln_op_pool, &attrs, x);
+    if (!attrs.ceil_mode) return plain;
+    attrs.ceil_mode = false;
+    int count = attrs.kernel.count;
+    int64_t *backs = attrs.window.pads.at + count;
+    for (int i = 0; i < count; i++) backs[i] += attrs.window.strides.at[i] - 1;
+    x = KILN_EMIT(b, &kiln_op_pool, &attrs, x);
+    for (int axis = 1; axis <= count; axis++) x = chunk(b, x, axis, 0, dim_at(plain, axis));
+    return x;
+}
+
+/* The specification does not say whether the cells that `ceil_mode` adds count as padding. PyTorch
+ * leaves them out, and has no dilated average. ONNX's tests of the dilated one count them. */
 static kiln_value *import_average_pool(kiln_onnx_call *c) {
     bool counts_padding = kiln_onnx_int(c, "count_include_pad", 0);
     kiln_pool_attrs attrs;
     if (!read_pool(c, counts_padding ? KILN_POOL_AVERAGE_PADDED : KILN_POOL_AVERAGE, &attrs)) {
         return failed(c);
     }
+    bool is_dilated = false;
+    for (int i = 0; i < attrs.kernel.count; i++) is_dilated |= attrs.window.dilations.at[i] > 1;
     kiln_value *x = channels_last(c->b, input(c, 0));
-    return channels_first(c->b, KILN_EMIT(c->b, &kiln_op_pool, &attrs, x));
+    x = counts_padding && is_dilated ? average_whole_windows(c->b, attrs, x)
+                                     : KILN_EMIT(c->b, &kiln_op_pool, &attrs, x);
+    return channels_first(c->b, x);
 }
 
 static double norm_order(const kiln_onnx_call *c) {
@@ -63,26 +83,14 @@ static kiln_value *absolute_power(kiln_builder *b, kiln_value *x, double p) {
     return kiln_emit_with_scalar(b, KILN_FN_POW, kiln_emit_unary(b, KILN_FN_ABS, widened(b, x)), p);
 }
 
-/* A sum is a mean times the kernel's size, once every cell of every window counts as padding. */
-static kiln_value *pool_sums(kiln_builder *b, kiln_pool_attrs attrs, kiln_value *x) {
-    kiln_value *shaped = KILN_EMIT(b, &kiln_op_pool, &attrs, x);
-    int count = attrs.kernel.count;
-    double cells = 1;
-    for (int i = 0; i < count; i++) cells *= (double)attrs.kernel.at[i];
-    if (!attrs.ceil_mode) return mul_scalar(b, shaped, cells);
-    attrs.ceil_mode = false;
-    for (int i = 0; i < count; i++) attrs.window.pads.at[count + i] += attrs.window.strides.at[i] - 1;
-    x = KILN_EMIT(b, &kiln_op_pool, &attrs, x);
-    for (int i = 1; i <= count; i++) x = kiln_emit_slice(b, x, i, kiln_dim_of(0), dim_at(shaped, i));
-    return mul_scalar(b, x, cells);
-}
-
 static kiln_value *import_lp_pool(kiln_onnx_call *c) {
     kiln_pool_attrs attrs;
     if (!read_pool(c, KILN_POOL_AVERAGE_PADDED, &attrs)) return failed(c);
     kiln_builder *b = c->b;
-    double p = norm_order(c);
-    kiln_value *sums = pool_sums(b, attrs, absolute_power(b, channels_last(b, input(c, 0)), p));
+    double p = norm_order(c), cells = 1;
+    for (int i = 0; i < attrs.kernel.count; i++) cells *= (double)attrs.kernel.at[i];
+    kiln_value *powers = absolute_power(b, channels_last(b, input(c, 0)), p);
+    kiln_value *sums = mul_scalar(b, average_whole_windows(b, attrs, powers), cells);
     kiln_value *norms = kiln_emit_with_scalar(b, KILN_FN_POW, sums, 1 / p);
     return channels_first(b, cast_like(b, norms, input(c, 0)));
 }
