@@ -41,6 +41,14 @@ bool kiln_is_private_constant(const kiln_value *value) {
     return kiln_is_constant(value) && kiln_weight_use_count(value->weight) == 1;
 }
 
+bool kiln_has_only_scalar_operands(const kiln_node *node) {
+    double ignored;
+    for (int i = 1; i < node->input_count && node->inputs[i]; i++) {
+        if (!kiln_is_scalar(node->inputs[i], &ignored)) return false;
+    }
+    return true;
+}
+
 kiln_value *kiln_unscaled(const kiln_value *value, double *out_factor) {
     const kiln_node *node = value->producer;
     kiln_fn fn = kiln_fn_of(node);

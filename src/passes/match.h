@@ -20,6 +20,9 @@ bool kiln_is_uniform(const kiln_value *value, double *out);
 /* True for a constant that only one node reads, so that changing it stores nothing twice. */
 bool kiln_is_private_constant(const kiln_value *value);
 
+/* True if all the operands of an Elementwise node after its first are constants of rank 0. */
+bool kiln_has_only_scalar_operands(const kiln_node *node);
+
 /* x, if `value` is x times a scalar or x divided by one; else NULL. */
 kiln_value *kiln_unscaled(const kiln_value *value, double *out_factor);
 /* x, if `value` is x plus a scalar; else NULL. */

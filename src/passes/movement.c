@@ -1,4 +1,7 @@
 /* Identities of the operators that only move data, other than Transpose. */
+#include <stdlib.h>
+
+#include "lower/program.h"
 #include "passes/axes.h"
 #include "passes/match.h"
 #include "passes/rules.h"
@@ -47,40 +50,39 @@ static int axis_of(const kiln_node *concat) {
     return ((const kiln_axis_attrs *)concat->attrs)->axis;
 }
 
-/* x, if the parts are all of x's slices in order; else NULL. */
-static kiln_value *rejoined(const kiln_node *concat) {
+/* x, if the parts from `first` on begin with all of x's slices in order; else NULL. */
+static kiln_value *rejoined(const kiln_node *concat, int first, int *out_count) {
     kiln_value *whole = NULL;
     int64_t end = 0;
-    for (int i = 0; i < concat->input_count; i++) {
+    for (int i = first; i < concat->input_count; i++) {
         const kiln_node *slice = concat->inputs[i]->producer;
         kiln_range range;
         if (!kiln_slice_range(slice, &range) || range.axis != axis_of(concat)) return NULL;
         if (range.begin != end || (whole && whole != slice->inputs[0])) return NULL;
         whole = slice->inputs[0];
         end = range.end;
+        if (!kiln_dim_is(whole->type.dims[range.axis], end)) continue;
+        *out_count = i + 1 - first;
+        return whole;
     }
-    return whole && kiln_dim_is(whole->type.dims[axis_of(concat)], end) ? whole : NULL;
+    return NULL;
 }
 
-static bool is_empty_part(const kiln_node *concat, int index) {
-    return kiln_dim_is(concat->inputs[index]->type.dims[axis_of(concat)], 0);
-}
-
-/* Drops a Concat of one part, or of a tensor's own slices, and parts with no elements. */
+/* Leaves out parts with no elements, and takes a tensor whole in place of all its slices. */
 static kiln_error *simplify_concat(kiln_patch *patch, kiln_node *concat) {
-    kiln_value *whole = concat->input_count == 1 ? concat->inputs[0] : rejoined(concat);
-    if (whole) return kiln_replace_root(patch, concat, whole);
-    int count = 0;
-    for (int i = 0; i < concat->input_count; i++) count += !is_empty_part(concat, i);
-    if (count == 0 || count == concat->input_count) return NULL;
-
-    kiln_value **parts = KILN_NEW(&patch->builder->graph->arena, kiln_value *, (size_t)count);
+    kiln_value **parts = calloc((size_t)concat->input_count, sizeof(kiln_value *));
     if (!parts) return kiln_out_of_memory();
-    for (int i = 0, kept = 0; i < concat->input_count; i++) {
-        if (!is_empty_part(concat, i)) parts[kept++] = concat->inputs[i];
+    int count = 0;
+    for (int i = 0, taken; i < concat->input_count; i += taken) {
+        taken = 1;
+        kiln_value *whole = rejoined(concat, i, &taken), *part = whole ? whole : concat->inputs[i];
+        if (!kiln_dim_is(part->type.dims[axis_of(concat)], 0)) parts[count++] = part;
     }
-    return kiln_replace_root(patch, concat,
-                             kiln_emit_concat(patch->builder, parts, count, axis_of(concat)));
+    bool is_simpler = count == 1 || (count > 0 && count < concat->input_count);
+    kiln_value *result =
+        is_simpler ? kiln_emit_concat(patch->builder, parts, count, axis_of(concat)) : NULL;
+    free(parts);
+    return kiln_replace_root(patch, concat, result);
 }
 
 const kiln_rule kiln_rule_simplify_concat = {"simplify-concat", KILN_OP_CONCAT, simplify_concat};
@@ -204,3 +206,32 @@ static kiln_error *compute_before_reshape(kiln_patch *patch, kiln_node *node) {
 
 const kiln_rule kiln_rule_compute_before_reshape = {"compute-before-reshape", KILN_OP_ELEMENTWISE,
                                                     compute_before_reshape};
+
+/* True if a function of `part` would join the epilogue of a layer. */
+static bool comes_from_layer(const kiln_value *part) {
+    if (kiln_producer_if(part, KILN_OP_RESHAPE) && kiln_next_in_chain(part)) {
+        part = part->producer->inputs[0];
+    }
+    return kiln_next_in_chain(part) && kiln_epilogue_of(part->producer);
+}
+
+/* f(concat(a, b)) = concat(f(a), f(b)), where each f then costs no pass over memory. */
+static kiln_error *activate_before_concat(kiln_patch *patch, kiln_node *node) {
+    const kiln_node *concat = kiln_producer_if(node->inputs[0], KILN_OP_CONCAT);
+    if (!concat || kiln_next_in_chain(node->inputs[0]) != node) return NULL;
+    if (!kiln_has_only_scalar_operands(node)) return NULL;
+    for (int i = 0; i < concat->input_count; i++) {
+        if (!comes_from_layer(concat->inputs[i])) return NULL;
+    }
+    kiln_builder *b = patch->builder;
+    kiln_value **parts = KILN_NEW(&b->graph->arena, kiln_value *, (size_t)concat->input_count);
+    if (!parts) return kiln_out_of_memory();
+    for (int i = 0; i < concat->input_count; i++) {
+        parts[i] = kiln_emit_like(b, node, node->attrs, concat->inputs[i]);
+    }
+    return kiln_replace_root(patch, node,
+                             kiln_emit_concat(b, parts, concat->input_count, axis_of(concat)));
+}
+
+const kiln_rule kiln_rule_activate_before_concat = {"activate-before-concat", KILN_OP_ELEMENTWISE,
+                                                    activate_before_concat};

@@ -22,7 +22,8 @@ static rule_list clean_up = {
     &kiln_rule_simplify_arithmetic, &kiln_rule_merge_reductions,
     &kiln_rule_sum_to_mean,         &kiln_rule_global_pool,
     &kiln_rule_recognise_clamp,     &kiln_rule_drop_idle_norm_operands,
-    &kiln_rule_drop_softmax_shift,  NULL,
+    &kiln_rule_drop_softmax_shift,  &kiln_rule_decide_comparison,
+    &kiln_rule_gather_to_reshape,   NULL,
 };
 
 /* Runs before anything is moved or folded, which would take the patterns apart. */
@@ -33,37 +34,37 @@ static rule_list recognise = {
     &kiln_rule_simplify_mask,        NULL,
 };
 
-static rule_list move_transposes = {
+/* Brings arithmetic to the layer that it follows, and folds it in. */
+static rule_list restructure = {
     &kiln_rule_sink_transpose,
+    &kiln_rule_sink_transpose_past_concat,
     &kiln_rule_sink_transpose_past_reshape,
     &kiln_rule_merge_transposes_across_reshape,
     &kiln_rule_compute_before_reshape,
     &kiln_rule_reshape_before_matmul,
-    &kiln_rule_absorb_norm_affine,
-    NULL,
-};
-
-static rule_list fold_into_layers = {
     &kiln_rule_permute_flattened_weights,
-    &kiln_rule_compute_before_reshape,
+    &kiln_rule_absorb_norm_affine,
     &kiln_rule_fold_affine,
     &kiln_rule_merge_affine,
     &kiln_rule_fold_conv_pad,
     &kiln_rule_fold_pool_pad,
-    &kiln_rule_absorb_norm_affine,
     &kiln_rule_pool_before_conv,
+    NULL,
+};
+
+/* Takes apart what the search for detectors matches, so it waits until that has run. */
+static rule_list distribute = {
+    &kiln_rule_activate_before_concat,
+    &kiln_rule_compute_before_reshape,
     NULL,
 };
 
 /* The forms that back ends expect. Some undo rules above, so these run alone. */
 static rule_list final_forms = {
-    &kiln_rule_fold_constants,
-    &kiln_rule_transpose_input_first,
-    &kiln_rule_store_weights_by_row,
-    &kiln_rule_merge_projections,
-    &kiln_rule_merge_pointwise_convs,
-    &kiln_rule_slice_heads,
-    NULL,
+    &kiln_rule_fold_constants,        &kiln_rule_transpose_input_first,
+    &kiln_rule_store_weights_by_row,  &kiln_rule_merge_projections,
+    &kiln_rule_merge_pointwise_convs, &kiln_rule_slice_heads,
+    &kiln_rule_merge_reshapes,        NULL,
 };
 
 typedef struct pipeline {
@@ -90,13 +91,13 @@ static kiln_error *settle(pipeline *p, rule_list rules) {
     return NULL;
 }
 
-static kiln_error *remove_transposes(pipeline *p) {
-    KILN_TRY(settle(p, move_transposes));
+static kiln_error *rerestructure(pipeline *p) {
+    KILN_TRY(settle(p, restructure));
     for (int round = 0; round < MOST_LAYOUT_ROUNDS; round++) {
         bool changed;
         KILN_TRY(kiln_choose_layouts(p->graph, &changed));
         if (!changed) break;
-        KILN_TRY(settle(p, move_transposes));
+        KILN_TRY(settle(p, restructure));
     }
     return NULL;
 }
@@ -108,8 +109,7 @@ kiln_error *kiln_simplify(kiln_graph *graph, const kiln_log *log) {
     KILN_TRY(sweep(&p, (rule_list){&kiln_rule_absorb_transposed_operand, NULL}, NULL, NULL));
     KILN_TRY(settle(&p, NULL));
     KILN_TRY(settle(&p, recognise));
-    KILN_TRY(remove_transposes(&p));
-    KILN_TRY(settle(&p, fold_into_layers));
+    KILN_TRY(rerestructure(&p));
     return kiln_graph_verify(graph);
 }
 
@@ -117,6 +117,7 @@ kiln_error *kiln_specialize(kiln_graph *graph, const kiln_target *target, kiln_p
                             const kiln_log *log) {
     pipeline p = {graph, {0}};
     kiln_logf(log, KILN_LOG_PROGRESS, "fusing operators and packing weights");
+    KILN_TRY(sweep(&p, distribute, NULL, NULL));
     /* Twice, since layers are merged only when each has its weights in rows. */
     KILN_TRY(sweep(&p, final_forms, NULL, NULL));
     KILN_TRY(sweep(&p, final_forms, NULL, NULL));

@@ -29,12 +29,13 @@ extern const kiln_rule kiln_rule_order_operands, kiln_rule_shrink_operands,
 /* movement.c */
 extern const kiln_rule kiln_rule_drop_idle_move, kiln_rule_merge_reshapes,
     kiln_rule_simplify_concat, kiln_rule_simplify_slice, kiln_rule_gather_to_slice,
-    kiln_rule_compute_before_reshape;
+    kiln_rule_compute_before_reshape, kiln_rule_activate_before_concat;
 
 /* transposes.c */
 extern const kiln_rule kiln_rule_merge_transposes, kiln_rule_transpose_to_reshape,
     kiln_rule_sink_transpose, kiln_rule_sink_transpose_past_reshape,
-    kiln_rule_merge_transposes_across_reshape, kiln_rule_transpose_input_first;
+    kiln_rule_merge_transposes_across_reshape, kiln_rule_transpose_input_first,
+    kiln_rule_sink_transpose_past_concat;
 
 /* layout.c */
 KILN_MUST_USE kiln_error *kiln_choose_layouts(kiln_graph *graph, bool *out_changed);
@@ -66,6 +67,9 @@ extern const kiln_rule kiln_rule_fold_conv_pad, kiln_rule_fold_pool_pad, kiln_ru
 /* matmul.c */
 extern const kiln_rule kiln_rule_absorb_transposed_operand, kiln_rule_reshape_before_matmul,
     kiln_rule_permute_flattened_weights, kiln_rule_store_weights_by_row;
+
+/* positions.c */
+extern const kiln_rule kiln_rule_decide_comparison, kiln_rule_gather_to_reshape;
 
 /* precision.c */
 KILN_MUST_USE kiln_error *kiln_narrow_to_fp16(kiln_graph *graph, bool computes_fp16);

@@ -115,11 +115,7 @@ const kiln_rule kiln_rule_merge_projections = {"merge-projections", KILN_OP_MATM
 /* The function of the layer's result and scalars that is all that follows it, or NULL. */
 static const kiln_node *activation_after(const kiln_node *layer) {
     const kiln_node *next = kiln_next_in_chain(layer->outputs[0]);
-    if (kiln_fn_of(next) == KILN_FN_COUNT) return NULL;
-    for (int i = 1; i < next->input_count && next->inputs[i]; i++) {
-        double ignored;
-        if (!kiln_is_scalar(next->inputs[i], &ignored)) return NULL;
-    }
+    if (kiln_fn_of(next) == KILN_FN_COUNT || !kiln_has_only_scalar_operands(next)) return NULL;
     KILN_EACH_USE (use, next->outputs[0]) {
         /* What would have joined the epilogue, or been written in place, would now cost a pass. */
         int id = use->node->op->id;
