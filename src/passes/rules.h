@@ -22,6 +22,13 @@ KILN_MUST_USE kiln_error *kiln_nest_concats(kiln_graph *graph);
 KILN_MUST_USE kiln_error *kiln_remove_dead_results(kiln_graph *graph);
 extern const kiln_rule kiln_rule_bypass_loop, kiln_rule_bypass_if, kiln_rule_hoist_invariant;
 
+/* rebatch/map_loops.c */
+extern const kiln_rule kiln_rule_batch_map_loop, kiln_rule_drop_whole_gather,
+    kiln_rule_read_unstacked;
+
+/* rebatch/repeats.c */
+extern const kiln_rule kiln_rule_work_on_one_row, kiln_rule_read_repeated_row;
+
 /* algebra.c */
 extern const kiln_rule kiln_rule_order_operands, kiln_rule_shrink_operands,
     kiln_rule_simplify_arithmetic, kiln_rule_merge_reductions, kiln_rule_sum_to_mean;

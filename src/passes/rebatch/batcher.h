@@ -29,6 +29,12 @@ typedef struct kiln_batcher {
 
 /* ---- forms.c ---- */
 
+/* `b` may emit into `source` itself. The caller sets `samples` and receives the batched parameters.
+ */
+KILN_MUST_USE kiln_error *kiln_batcher_init(kiln_batcher *bt, kiln_builder *b,
+                                            const kiln_batch_survey *survey,
+                                            const kiln_graph *source);
+
 /* The value in whatever form it has. NULL passes through, here and in the next two. */
 kiln_value *kiln_batch_as_is(kiln_batcher *bt, kiln_value *source);
 /* A shared tensor is repeated for each sample. */
@@ -62,6 +68,8 @@ void kiln_batch_node(kiln_batcher *bt, const kiln_node *node);
 
 /* ---- regions.c ---- */
 
+/* Emits a node that is not looped. */
+void kiln_batch_any_node(kiln_batcher *bt, const kiln_node *node);
 /* Emits every node of `region` but its Yield. */
 void kiln_batch_region(kiln_batcher *bt, const kiln_region *region);
 
@@ -69,5 +77,10 @@ void kiln_batch_region(kiln_batcher *bt, const kiln_region *region);
 
 /* Emits the looped nodes of the stretch. */
 void kiln_batch_in_loop(kiln_batcher *bt, const kiln_sample_loop *loop);
+
+/* ---- map_loops.c ---- */
+
+/* `index` before any casts between int32 and int64. */
+const kiln_value *kiln_index_before_casts(const kiln_value *index);
 
 #endif

@@ -2,6 +2,16 @@
 #include "ops/rules.h"
 #include "passes/rebatch/batcher.h"
 
+kiln_error *kiln_batcher_init(kiln_batcher *bt, kiln_builder *b, const kiln_batch_survey *survey,
+                              const kiln_graph *source) {
+    *bt = (kiln_batcher){.b = b,
+                         .survey = survey,
+                         .values = KILN_NEW(survey->arena, kiln_value *, source->value_count),
+                         .in_loop = KILN_NEW(survey->arena, kiln_value *, source->value_count),
+                         .forms = KILN_NEW(survey->arena, kiln_batch_form, source->value_count)};
+    return bt->values && bt->in_loop && bt->forms ? NULL : kiln_out_of_memory();
+}
+
 kiln_value *kiln_batch_as_is(kiln_batcher *bt, kiln_value *source) {
     if (!source) return NULL;
     if (bt->b->error) return kiln_builder_fail(bt->b, NULL);

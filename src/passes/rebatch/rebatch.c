@@ -129,12 +129,8 @@ static kiln_error *report(const kiln_batch_survey *survey, const kiln_graph *sou
 static kiln_error *fill_graph(const kiln_graph *source, const kiln_batch_survey *survey,
                               kiln_graph *graph) {
     kiln_builder b = kiln_builder_at_end(graph->main);
-    kiln_batcher bt = {.b = &b,
-                       .survey = survey,
-                       .values = KILN_NEW(survey->arena, kiln_value *, source->value_count),
-                       .in_loop = KILN_NEW(survey->arena, kiln_value *, source->value_count),
-                       .forms = KILN_NEW(survey->arena, kiln_batch_form, source->value_count)};
-    if (!bt.values || !bt.in_loop || !bt.forms) return kiln_out_of_memory();
+    kiln_batcher bt;
+    KILN_TRY(kiln_batcher_init(&bt, &b, survey, source));
     for (size_t i = 0; i < source->inputs.count; i++) KILN_TRY(add_input(&bt, source, i));
     kiln_batch_region(&bt, source->main);
     KILN_TRY(kiln_builder_take_error(&b));
@@ -150,7 +146,7 @@ kiln_error *kiln_rebatch(const kiln_graph *source, const size_t *inputs, size_t 
     kiln_arena arena = {0};
     kiln_batch_survey survey;
     kiln_graph *graph = NULL;
-    kiln_error *error = kiln_survey_batch(&arena, source, inputs, input_count, &survey);
+    kiln_error *error = kiln_survey_batch(&arena, source->main, inputs, input_count, &survey);
     if (!error) error = kiln_graph_create(&graph);
     if (!error) error = fill_graph(source, &survey, graph);
     if (!error) error = report(&survey, source, graph, log);

@@ -58,7 +58,7 @@ static void batch_dims(kiln_batcher *bt, const kiln_node *node) {
     bt->values[node->outputs[0]->id] = kiln_emit_reshape(bt->b, all, type->dims, type->rank);
 }
 
-static void batch_any_node(kiln_batcher *bt, const kiln_node *node) {
+void kiln_batch_any_node(kiln_batcher *bt, const kiln_node *node) {
     if (bt->b->error) return;
     kiln_builder_set_name(bt->b, node->name, strlen(node->name));
     if (node->region_count) {
@@ -76,7 +76,7 @@ static void batch_any_node(kiln_batcher *bt, const kiln_node *node) {
 static void batch_around_loop(kiln_batcher *bt, const kiln_sample_loop *loop, bool is_after) {
     for (const kiln_node *node = loop->first; node != loop->last->next; node = node->next) {
         const kiln_node_survey *own = &bt->survey->nodes[node->id];
-        if (!own->is_looped && own->follows_loop == is_after) batch_any_node(bt, node);
+        if (!own->is_looped && own->follows_loop == is_after) kiln_batch_any_node(bt, node);
     }
 }
 
@@ -84,7 +84,7 @@ void kiln_batch_region(kiln_batcher *bt, const kiln_region *region) {
     for (const kiln_node *node = region->first; node != region->last; node = node->next) {
         const kiln_sample_loop *loop = bt->survey->nodes[node->id].loop;
         if (!loop) {
-            batch_any_node(bt, node);
+            kiln_batch_any_node(bt, node);
             continue;
         }
         batch_around_loop(bt, loop, false);

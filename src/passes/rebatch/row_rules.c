@@ -1,17 +1,30 @@
 /* Batching rules for the operators that have a batch axis of their own. */
 #include "passes/rebatch/draft.h"
 
+/* Joins an operand that broadcasts along the rows of input 0. */
+static void join_mask(kiln_draft *d, int input) {
+    if (!d->inputs[input]) return;
+    const kiln_type *type = kiln_draft_type(d, input);
+    if (!kiln_draft_varies(d, input) && kiln_batch_has_one_row(type)) return;
+    kiln_dim dims[KILN_MAX_RANK] = {kiln_draft_rows(d, 0)};
+    for (int i = 1; i < type->rank; i++) dims[i] = kiln_dim_of(1);
+    const kiln_dim all_rows = kiln_dim_mul(d->bt->samples, dims[0]);
+    kiln_value *mask = kiln_emit_expand(d->b, kiln_draft_stack(d, input), dims, type->rank);
+    d->inputs[input] = kiln_emit_splice_dims(d->b, mask, 0, 2, &all_rows, 1);
+}
+
+static void join_with_masks(kiln_draft *d, int first_mask) {
+    for (int i = 0; i < d->node->input_count; i++)
+        (i < first_mask ? kiln_draft_join : join_mask)(d, i);
+    kiln_draft_emit_joined(d, kiln_draft_rows(d, 0));
+}
+
 static void batch_attention(kiln_draft *d) {
-    kiln_dim rows = kiln_draft_rows(d, 0);
-    for (int i = 0; i < 3; i++) kiln_draft_join(d, i);
-    if (d->inputs[3] &&
-        (kiln_draft_varies(d, 3) || !kiln_batch_has_one_row(kiln_draft_type(d, 3)))) {
-        const kiln_dim one = kiln_dim_of(1), all_rows = kiln_dim_mul(d->bt->samples, rows);
-        kiln_value *mask =
-            kiln_emit_expand(d->b, kiln_draft_stack(d, 3), (kiln_dim[]){rows, one, one, one}, 4);
-        d->inputs[3] = kiln_emit_splice_dims(d->b, mask, 0, 2, &all_rows, 1);
-    }
-    kiln_draft_emit_joined(d, rows);
+    join_with_masks(d, 3);
+}
+
+static void batch_detect(kiln_draft *d) {
+    join_with_masks(d, 2);
 }
 
 static void batch_rnn(kiln_draft *d) {
@@ -56,5 +69,6 @@ const kiln_batch_rule kiln_row_batch_rules[KILN_OP_ID_LIMIT] = {
     [KILN_OP_GRID_SAMPLE] = {kiln_draft_join_all, 0x3},
     [KILN_OP_ROI_ALIGN] = {batch_crops, 0x7},
     [KILN_OP_CROP_AND_RESIZE] = {batch_crops, 0x7},
+    [KILN_OP_DETECT] = {batch_detect, 0xf},
     [KILN_OP_NMS] = {kiln_draft_join_all, 0x3},
 };

@@ -117,15 +117,24 @@ static void sweep(kiln_batch_survey *s, const kiln_region *region, bool is_forwa
     }
 }
 
-/* The later of `last` and the last node of its region that uses a ragged output of `node`. */
-static const kiln_node *last_ragged_user(const kiln_batch_survey *s, const kiln_node *node,
-                                         const kiln_node *last) {
+static bool all_users_are_looped(const kiln_batch_survey *s, const kiln_value *value) {
+    KILN_EACH_USE (use, value) {
+        if (!s->nodes[kiln_enclosing_node(use->node, value->region)->id].is_looped) return false;
+    }
+    return true;
+}
+
+/* The later of `last` and the last user of those outputs of `node` that stay inside its loop: the
+ * ragged ones must, and those that only looped nodes use had better. */
+static const kiln_node *last_bound_user(const kiln_batch_survey *s, const kiln_node *node,
+                                        const kiln_node *last) {
     for (int i = 0; i < node->output_count; i++) {
-        if (s->values[node->outputs[i]->id] != KILN_RAGGED) continue;
-        KILN_EACH_USE (use, node->outputs[i]) {
+        const kiln_value *output = node->outputs[i];
+        if (s->values[output->id] != KILN_RAGGED && !all_users_are_looped(s, output)) continue;
+        KILN_EACH_USE (use, output) {
             const kiln_node *user = kiln_enclosing_node(use->node, node->parent);
-            if (user->next && s->nodes[user->id].position > s->nodes[last->id].position)
-                last = user;
+            bool is_later = s->nodes[user->id].position > s->nodes[last->id].position;
+            if (is_later && user->op != &kiln_op_yield) last = user;
         }
     }
     return last;
@@ -137,7 +146,7 @@ static kiln_node_survey *producer_in(const kiln_batch_survey *s, const kiln_valu
     return producer && producer->loop == loop ? producer : NULL;
 }
 
-/* Extends the stretch over all users of its ragged values, and over looped neighbours. */
+/* Extends the stretch over all users of its inner values, and over looped neighbours. */
 static void stretch(kiln_batch_survey *s, kiln_sample_loop *loop) {
     for (const kiln_node *node = loop->first; node != loop->last->next; node = node->next) {
         kiln_node_survey *own = &s->nodes[node->id];
@@ -147,7 +156,7 @@ static void stretch(kiln_batch_survey *s, kiln_sample_loop *loop) {
             const kiln_node_survey *producer = producer_in(s, own->operands.at[i], loop);
             own->follows_loop |= producer && producer->follows_loop;
         }
-        loop->last = last_ragged_user(s, node, loop->last);
+        if (own->is_looped) loop->last = last_bound_user(s, node, loop->last);
         if (node == loop->last && s->nodes[node->next->id].is_looped) loop->last = node->next;
     }
 }
@@ -184,24 +193,30 @@ static kiln_error *form_loops(kiln_batch_survey *s, const kiln_region *region) {
     return NULL;
 }
 
-kiln_error *kiln_survey_batch(kiln_arena *arena, const kiln_graph *graph, const size_t *inputs,
-                              size_t input_count, kiln_batch_survey *out) {
+static kiln_error *list_nodes(kiln_batch_survey *s, const kiln_region *region) {
+    size_t position = 0;
+    KILN_EACH_NODE (node, region) {
+        s->nodes[node->id].position = position++;
+        KILN_TRY(list_operands(s, node));
+        for (int r = 0; r < node->region_count; r++) KILN_TRY(list_nodes(s, node->regions[r]));
+    }
+    return NULL;
+}
+
+kiln_error *kiln_survey_batch(kiln_arena *arena, const kiln_region *region, const size_t *params,
+                              size_t param_count, kiln_batch_survey *out) {
+    const kiln_graph *graph = region->graph;
     *out = (kiln_batch_survey){arena, KILN_NEW(arena, kiln_variation, graph->value_count),
                                KILN_NEW(arena, kiln_node_survey, graph->node_count)};
     if (!out->values || !out->nodes) return kiln_out_of_memory();
-    size_t position = 0;
-    for (const kiln_node *node = graph->main->first; node; node = kiln_graph_walk_next(node)) {
-        out->nodes[node->id].position = position++;
-        KILN_TRY(list_operands(out, node));
-    }
-    for (size_t i = 0; i < input_count; i++) {
-        raise_to(out, graph->main->params.at[inputs[i]], KILN_BATCHED);
-    }
+    KILN_TRY(list_nodes(out, region));
+    for (size_t i = 0; i < param_count; i++)
+        raise_to(out, region->params.at[params[i]], KILN_BATCHED);
     do {
         out->changed = false;
-        sweep(out, graph->main, true);
-        sweep(out, graph->main, false);
-        if (!out->changed) KILN_TRY(form_loops(out, graph->main));
+        sweep(out, region, true);
+        sweep(out, region, false);
+        if (!out->changed) KILN_TRY(form_loops(out, region));
     } while (out->changed);
     return NULL;
 }

@@ -32,8 +32,9 @@ typedef struct kiln_batch_survey {
     bool changed;
 } kiln_batch_survey;
 
-KILN_MUST_USE kiln_error *kiln_survey_batch(kiln_arena *arena, const kiln_graph *graph,
-                                            const size_t *inputs, size_t input_count,
+/* `params` are the indices of the region's parameters that differ between samples. */
+KILN_MUST_USE kiln_error *kiln_survey_batch(kiln_arena *arena, const kiln_region *region,
+                                            const size_t *params, size_t param_count,
                                             kiln_batch_survey *out);
 
 /* Accepts NULL. */
