@@ -7,6 +7,7 @@ typedef struct lister {
     kiln_arena *arena;
     cli_changes *changes;
     const cli_diff_node *a, *b; /* The pair in hand. One may be NULL. */
+    kiln_map operators[2];      /* Those that each model uses. */
 } lister;
 
 static const char *name_of(const cli_diff_node *node) {
@@ -27,7 +28,11 @@ static kiln_error *note(lister *l, cli_change_kind kind, const char *part, const
     };
     if (!change.subject || (before && (!change.before || !change.after)))
         return kiln_out_of_memory();
+    const kiln_map *others = &l->operators[l->a != NULL];
+    change.stands_out = node && ((part && !strcmp(part, "target")) ||
+                                 !kiln_map_get(others, node->source->op, strlen(node->source->op)));
     KILN_TRY_PUSH(l->arena, &l->changes->all, change);
+    l->changes->counts[kind]++;
     return NULL;
 }
 
@@ -156,6 +161,12 @@ static kiln_error *compare_pair(lister *l) {
 
 kiln_error *cli_list_changes(kiln_arena *arena, const cli_diff_side sides[2], cli_changes *out) {
     lister l = {arena, out};
+    for (int s = 0; s < 2; s++) {
+        for (size_t i = 0; i < sides[s].outline.nodes.count; i++) {
+            const char *op = sides[s].outline.nodes.at[i]->op;
+            KILN_TRY(kiln_map_put(arena, &l.operators[s], op, strlen(op), out));
+        }
+    }
     const char *before = sides[0].outline.dialect, *after = sides[1].outline.dialect;
     if (before && after && strcmp(before, after) != 0) {
         KILN_TRY(note(&l, CLI_CHANGED, NULL, before, after));

@@ -22,10 +22,12 @@ typedef struct cli_change {
     const char *subject;        /* Such as "Conv strides". */
     const char *before, *after; /* Both NULL if the subject says all. */
     double distance;            /* For weights: the greatest difference of an element. */
+    bool stands_out; /* A Reshape's target, or an operator that the other model does not use. */
 } cli_change;
 
 typedef struct cli_changes {
     KILN_VEC(cli_change) all;
+    size_t counts[CLI_CHANGE_KIND_COUNT];
     size_t paired, renamed;
 } cli_changes;
 

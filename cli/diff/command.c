@@ -12,7 +12,6 @@ typedef struct comparison {
     kiln_graph *constants;
     cli_diff_side sides[2];
     cli_changes changes;
-    size_t weight_changes;
 } comparison;
 
 static void print_json(const comparison *c, kiln_text *out) {
@@ -21,8 +20,8 @@ static void print_json(const comparison *c, kiln_text *out) {
                      "{\n  \"equal\": %s,\n  \"weights_only\": %s,\n  \"paired\": %zu,\n"
                      "  \"renamed\": %zu,\n  \"changes\": ",
                      count ? "false" : "true",
-                     count && count == c->weight_changes ? "true" : "false", c->changes.paired,
-                     c->changes.renamed);
+                     count && count == c->changes.counts[CLI_WEIGHTS] ? "true" : "false",
+                     c->changes.paired, c->changes.renamed);
     cli_print_changes_json(&c->changes, out);
     kiln_text_puts(out, "\n}\n");
 }
@@ -45,14 +44,10 @@ static kiln_error *print_text(comparison *c, const cli_options *options, kiln_te
     } else {
         KILN_TRY(cli_print_changes_by_scope(&c->arena, c->sides, changes, out));
     }
-    if (c->weight_changes == changes->all.count) {
+    if (c->changes.counts[CLI_WEIGHTS] == changes->all.count) {
         kiln_text_puts(out, "Only weights differ: the structure is the same.");
     } else {
-        kiln_text_printf(
-            out, "%zu change%s to the structure and %zu to weights, among %zu paired nodes.",
-            changes->all.count - c->weight_changes,
-            changes->all.count - c->weight_changes == 1 ? "" : "s", c->weight_changes,
-            changes->paired);
+        cli_print_change_totals(changes, out);
     }
     kiln_text_puts(out, options->all || changes->all.count == 1 ? "\n" : " --all lists each.\n");
     return NULL;
@@ -69,9 +64,6 @@ static kiln_error *compare(comparison *c, const cli_options *options, kiln_text 
     KILN_TRY(errors);
     KILN_TRY(cli_match_nodes(&c->arena, c->sides));
     KILN_TRY(cli_list_changes(&c->arena, c->sides, &c->changes));
-    for (size_t i = 0; i < c->changes.all.count; i++) {
-        c->weight_changes += c->changes.all.at[i].kind == CLI_WEIGHTS;
-    }
     if (!options->json) return print_text(c, options, out);
     print_json(c, out);
     return NULL;

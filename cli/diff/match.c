@@ -88,33 +88,46 @@ static size_t count_inputs(const kiln_outline *outline) {
     return count;
 }
 
-static kiln_error *have_same_input_names(kiln_arena *arena, const cli_diff_side sides[2],
-                                         bool *out) {
-    kiln_map names = {0};
-    for (int s = 0; s < 2; s++) {
-        for (size_t i = 0, count = count_inputs(&sides[s].outline); i < count; i++) {
-            const char *name = sides[s].outline.nodes.at[i]->name;
-            KILN_TRY(kiln_map_put(arena, &names, name, strlen(name), &names));
+/* What tells an input from the others, best first. */
+typedef enum identity { BY_NAME, BY_TYPE, BY_PLACE } identity;
+
+static uint64_t identify_input(const kiln_outline *outline, size_t index, identity by) {
+    if (by == BY_NAME) return hash_text(outline->nodes.at[index]->name, 0);
+    if (by == BY_PLACE) return mix(0, index);
+    uint64_t type = hash_attributes(outline->nodes.at[index]), place = 0;
+    for (size_t i = 0; i < index; i++) place += hash_attributes(outline->nodes.at[i]) == type;
+    return mix(type, place);
+}
+
+/* The first by which one model has all of the other's inputs. */
+static kiln_error *choose_identity(kiln_arena *arena, const cli_diff_side sides[2], identity *out) {
+    const size_t counts[] = {count_inputs(&sides[0].outline), count_inputs(&sides[1].outline)};
+    for (*out = BY_NAME; *out < BY_PLACE; ++*out) {
+        kiln_map keys = {0};
+        for (int s = 0; s < 2; s++) {
+            for (size_t i = 0; i < counts[s]; i++) {
+                uint64_t key = identify_input(&sides[s].outline, i, *out);
+                KILN_TRY(kiln_map_put(arena, &keys, &key, sizeof key, out));
+            }
         }
+        if (keys.count == counts[0] || keys.count == counts[1]) break;
     }
-    *out = names.count == count_inputs(&sides[0].outline) ||
-           names.count == count_inputs(&sides[1].outline);
     return NULL;
 }
 
-/* An input is known by its name or its place alone, so that a new type for it unpairs nothing. */
-static kiln_error *link_side(kiln_arena *arena, cli_diff_side *side, bool knows_inputs_by_name) {
+/* Only an input's identity reaches later nodes, so that a new type for it unpairs nothing. */
+static kiln_error *link_side(kiln_arena *arena, cli_diff_side *side, identity inputs_by) {
     const kiln_outline_nodes *sources = &side->outline.nodes;
     side->nodes = KILN_NEW(arena, cli_diff_node, sources->count);
     if (!side->nodes) return kiln_out_of_memory();
-    for (size_t i = 0; i < sources->count; i++)
+    for (size_t i = 0; i < sources->count; i++) {
         side->nodes[i] = (cli_diff_node){sources->at[i], side};
+    }
     for (size_t i = 0; i < sources->count; i++) {
         cli_diff_node *node = &side->nodes[i];
         KILN_TRY(link_node(arena, node));
         if (node->source->role != KILN_OUTLINE_INPUT) continue;
-        node->structure = node->value =
-            knows_inputs_by_name ? hash_text(node->source->name, 0) : mix(0, i);
+        node->structure = node->value = identify_input(&side->outline, i, inputs_by);
     }
     return NULL;
 }
@@ -255,9 +268,9 @@ kiln_error *cli_match_nodes(kiln_arena *arena, cli_diff_side sides[2]) {
         {by_structure, TIES},    {by_family, NEIGHBOURS},   {by_family, UNIQUE},
         {by_family, NEIGHBOURS},
     };
-    bool knows_inputs_by_name;
-    KILN_TRY(have_same_input_names(arena, sides, &knows_inputs_by_name));
-    for (int s = 0; s < 2; s++) KILN_TRY(link_side(arena, &sides[s], knows_inputs_by_name));
+    identity inputs_by;
+    KILN_TRY(choose_identity(arena, sides, &inputs_by));
+    for (int s = 0; s < 2; s++) KILN_TRY(link_side(arena, &sides[s], inputs_by));
     matcher m = {arena, sides};
     for (size_t i = 0; i < KILN_COUNT_OF(stages); i++) {
         KILN_TRY(stages[i].among == NEIGHBOURS

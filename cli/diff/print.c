@@ -4,7 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LINE_WIDTH = 110, KIND_WIDTH = 12, MOST_SCOPES = 12, MOST_CHANGED_LINES = 6 };
+enum { LINE_WIDTH = 100, KIND_WIDTH = 12, LONGEST_NAME = 36, SCREEN_LINES = 30 };
+enum { MOST_SCOPES = 12, MOST_EXAMPLES = 10, FEW_EXAMPLES = 2 };
 
 static const char *const kind_names[CLI_CHANGE_KIND_COUNT] = {
     "changed", "replaced", "removed", "added", "rewired", "stated", "weights"};
@@ -31,7 +32,7 @@ typedef struct scope {
 typedef struct summary {
     kiln_arena *arena;
     kiln_map scope_sizes; /* Counts of nodes, by the starts of names that end in a slash. */
-    size_t node_count;
+    size_t node_count, group_count;
     kiln_map by_pattern;
     KILN_VEC(scope *) scopes;
 } summary;
@@ -98,7 +99,7 @@ static kiln_error *add_change(summary *s, const cli_change *change) {
     }
     if (i == count) KILN_TRY_PUSH(s->arena, &found->groups[change->kind], (group){change});
     group *like = &found->groups[change->kind].at[i];
-    like->count++;
+    s->group_count += !like->count++;
     like->distance = fmax(like->distance, change->distance);
     like->varies |= change->before && (strcmp(change->before, like->first->before) != 0 ||
                                        strcmp(change->after, like->first->after) != 0);
@@ -109,65 +110,71 @@ static void start_line(cli_change_kind kind, bool is_first, kiln_text *out) {
     kiln_text_printf(out, "  %-*s", KIND_WIDTH - 2, is_first ? kind_names[kind] : "");
 }
 
+/* A long name keeps its last parts. */
+static void print_place(const group *like, kiln_text *out) {
+    const char *name = name_of(like->first), *shown = name;
+    while (strlen(shown) > LONGEST_NAME && strchr(shown + 1, '/')) shown = strchr(shown + 1, '/');
+    if (!*name) return;
+    kiln_text_printf(out, "  (%s%s%s)", shown == name ? "" : "...", shown,
+                     like->count > 1 ? ", ..." : "");
+}
+
 /* One on each line, with an example. */
-static void print_examples(cli_change_kind kind, const group *groups, size_t count,
-                           kiln_text *out) {
-    for (size_t i = 0; i < count && i < MOST_CHANGED_LINES; i++) {
+static void print_examples(const group *groups, size_t count, size_t limit, kiln_text *out) {
+    for (size_t i = 0; i < count && i < limit; i++) {
         const cli_change *first = groups[i].first;
-        start_line(kind, !i, out);
-        if (kind == CLI_WEIGHTS) {
+        start_line(first->kind, !i, out);
+        if (first->kind == CLI_WEIGHTS) {
             kiln_text_printf(out, "%zu tensor%s, by up to %.3g", groups[i].count,
                              groups[i].count > 1 ? "s" : "", groups[i].distance);
         } else {
             kiln_text_printf(out, "%zu %s%s %s -> %s", groups[i].count, first->subject,
                              groups[i].varies ? ", such as" : ":", first->before, first->after);
         }
-        if (*name_of(first)) {
-            kiln_text_printf(out, "  (%s%s)", name_of(first), groups[i].count > 1 ? ", ..." : "");
-        }
+        print_place(&groups[i], out);
+        if (i + 1 == limit && count > limit) kiln_text_printf(out, " and %zu more", count - limit);
         kiln_text_puts(out, "\n");
     }
-    if (count <= MOST_CHANGED_LINES) return;
-    start_line(kind, false, out);
-    kiln_text_printf(out, "and %zu other kinds of change\n", count - MOST_CHANGED_LINES);
 }
 
-static void print_counts(cli_change_kind kind, const group *groups, size_t count, kiln_text *out) {
-    size_t line_start = out->size;
-    for (size_t i = 0; i < count; i++) {
-        const cli_change *first = groups[i].first;
+/* As many as fit on one line. */
+static void print_counts(const group *groups, size_t count, kiln_text *out) {
+    size_t line_start = out->size, shown = 0;
+    start_line(groups->first->kind, true, out);
+    for (; shown < count; shown++) {
+        const cli_change *first = groups[shown].first;
         kiln_label item = {{0}};
-        kiln_label_printf(&item, "%zu %s", groups[i].count, first->subject);
-        if (kind == CLI_REPLACED) kiln_label_printf(&item, " -> %s", first->after);
-        if (count == 1 && groups[i].count == 1) kiln_label_printf(&item, "  (%s)", name_of(first));
-        if (i && out->size - line_start + strlen(item.text) + 3 > LINE_WIDTH) {
-            kiln_text_puts(out, ",\n");
-            line_start = out->size;
-        }
-        if (out->size == line_start) {
-            start_line(kind, !i, out);
-        } else {
-            kiln_text_puts(out, ", ");
-        }
-        kiln_text_puts(out, item.text);
+        kiln_label_printf(&item, "%zu %s", groups[shown].count, first->subject);
+        if (first->kind == CLI_REPLACED) kiln_label_printf(&item, " -> %s", first->after);
+        if (shown && out->size - line_start + strlen(item.text) > LINE_WIDTH) break;
+        kiln_text_printf(out, "%s%s", shown ? ", " : "", item.text);
     }
-    if (count) kiln_text_puts(out, "\n");
+    if (shown < count) kiln_text_printf(out, " and %zu more", count - shown);
+    if (count == 1 && groups->count == 1) print_place(groups, out);
+    kiln_text_puts(out, "\n");
 }
 
-static int commonest_first(const void *a, const void *b) {
+static int most_telling_first(const void *a, const void *b) {
     const group *x = a, *y = b;
+    if (x->first->stands_out != y->first->stands_out) return x->first->stands_out ? -1 : 1;
     return (x->count == y->count ? x->first > y->first : x->count < y->count) ? 1 : -1;
 }
 
-static void print_scope(scope *shown, kiln_text *out) {
+/* With `is_brief`, what follows from other changes, or may be none, is left to the total. */
+static void print_scope(scope *shown, bool is_brief, kiln_text *out) {
     kiln_text_printf(out, "%s\n", *shown->name ? shown->name : "(outside any scope)");
+    size_t start = out->size;
     for (cli_change_kind kind = 0; kind < CLI_CHANGE_KIND_COUNT; kind++) {
         group *groups = shown->groups[kind].at;
         size_t count = shown->groups[kind].count;
-        if (count) qsort(groups, count, sizeof *groups, commonest_first);
-        bool needs_examples = kind == CLI_CHANGED || kind == CLI_WEIGHTS ||
-                              (count == 1 && (kind == CLI_STATED || kind == CLI_REWIRED));
-        (needs_examples ? print_examples : print_counts)(kind, groups, count, out);
+        bool is_minor = kind == CLI_STATED || kind == CLI_REWIRED;
+        if (!count || (is_minor && is_brief && out->size > start)) continue;
+        qsort(groups, count, sizeof *groups, most_telling_first);
+        if (kind == CLI_CHANGED || kind == CLI_WEIGHTS || (is_minor && !is_brief)) {
+            print_examples(groups, count, is_brief ? FEW_EXAMPLES : MOST_EXAMPLES, out);
+        } else {
+            print_counts(groups, count, out);
+        }
     }
 }
 
@@ -178,7 +185,7 @@ kiln_error *cli_print_changes_by_scope(kiln_arena *arena, const cli_diff_side si
     for (size_t i = 0; i < changes->all.count; i++) KILN_TRY(add_change(&s, &changes->all.at[i]));
     size_t left_out = 0;
     for (size_t i = 0; i < s.scopes.count; i++) {
-        if (i < MOST_SCOPES) print_scope(s.scopes.at[i], out);
+        if (i < MOST_SCOPES) print_scope(s.scopes.at[i], s.group_count > SCREEN_LINES, out);
         if (i >= MOST_SCOPES) left_out += s.scopes.at[i]->change_count;
     }
     if (left_out) {
@@ -186,6 +193,15 @@ kiln_error *cli_print_changes_by_scope(kiln_arena *arena, const cli_diff_side si
                          s.scopes.count - MOST_SCOPES);
     }
     return NULL;
+}
+
+void cli_print_change_totals(const cli_changes *changes, kiln_text *out) {
+    kiln_text_printf(out, "%zu nodes paired", changes->paired);
+    for (cli_change_kind kind = 0; kind < CLI_CHANGE_KIND_COUNT; kind++) {
+        size_t count = changes->counts[kind];
+        if (count) kiln_text_printf(out, ", %zu %s", count, kind_names[kind]);
+    }
+    kiln_text_puts(out, ".");
 }
 
 void cli_print_all_changes(const cli_changes *changes, kiln_text *out) {

@@ -13,7 +13,7 @@ from support import make_model, node, random
 
 def weight_with(number, shape, value):
     weight = random(*shape, seed=number) / 5
-    weight[:, 0, 0, 0] = value
+    weight[1, :, 1, 1] = value
     return weight
 
 

@@ -79,6 +79,9 @@ KILN_MUST_USE kiln_error *kiln_tf_finish_outputs(kiln_tf_importer *im,
 /* sinks.c */
 KILN_MUST_USE kiln_error *kiln_tf_guess_outputs(kiln_tf_importer *im, kiln_tf_outputs *out);
 
+/* outline.c: fills the request's outline. */
+KILN_MUST_USE kiln_error *kiln_tf_outline(kiln_tf_importer *im, const kiln_tf_outputs *outputs);
+
 /* variables.c */
 
 kiln_value *kiln_tf_emit_variable(kiln_tf_importer *im, const kiln_tf_node *variable);

@@ -65,6 +65,7 @@ static kiln_error *import_graph(kiln_tf_importer *im) {
     kiln_tf_outputs outputs = {0};
     kiln_error *error = kiln_tf_choose_outputs(im, &outputs);
     KILN_TRY(kiln_error_join(error, kiln_tf_apply_cuts(im, &outputs)));
+    if (im->request->outline) return kiln_tf_outline(im, &outputs);
 
     kiln_tf_tensors tensors = {0};
     for (size_t i = 0; i < outputs.count; i++)
