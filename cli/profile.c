@@ -44,8 +44,16 @@ static double bytes_moved(kiln_slot *const *slots, int count) {
 
 static kiln_error *count_work(cli_profile *profile, const kiln_step *step, cli_layer *layer) {
     const kiln_node *node = step->node;
-    layer->operations += kiln_node_operations(node, input_shape(step, 0), input_shape(step, 1),
-                                              &step->outputs[0]->view.shape);
+    const kiln_view *result = &step->outputs[0]->view;
+    double operations =
+        kiln_node_operations(node, input_shape(step, 0), input_shape(step, 1), &result->shape);
+    layer->operations += operations;
+    if (operations > layer->most_operations) {
+        layer->most_operations = operations;
+        layer->node = node;
+        layer->number = profile->numbers[node->id];
+        layer->result = *result;
+    }
     layer->bytes += bytes_moved(step->inputs, node->input_count);
     layer->bytes += bytes_moved(step->outputs, node->output_count);
     layer->merged += step->merged_into && !layer->calls;

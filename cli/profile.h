@@ -9,14 +9,15 @@ enum { CLI_PROFILE_RUNS = 15 };
 
 /* One kernel's work in one run, added up over a loop's iterations. */
 typedef struct cli_layer {
-    const kiln_node *node;
+    const kiln_node
+        *node;     /* Of those that the kernel computes, the one with the most arithmetic. */
     size_t number; /* As `kiln inspect` lists it. */
     const char *kernel;
     kiln_name_set sources;
     size_t merged; /* Other layers whose work the kernel does too. */
     kiln_view result;
     size_t calls;
-    double operations, bytes;
+    double operations, most_operations, bytes;
     double seconds; /* The median of `samples`. */
     double samples[CLI_PROFILE_RUNS];
 } cli_layer;

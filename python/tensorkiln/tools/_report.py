@@ -172,14 +172,17 @@ def _bars(amounts: Iterable[tuple[str, str, float]]) -> list[Json]:
     for label, detail, amount in amounts:
         totals[label, detail] += amount  # type: ignore[assignment]
     ranked = [item for item in totals.most_common() if item[1] > 0]
-    if len(ranked) > LISTED_BARS + 1:
-        rest = ranked[LISTED_BARS:]
-        ranked[LISTED_BARS:] = [((f"{len(rest)} others", ""), sum(amount for _, amount in rest))]
     whole = sum(totals.values())
-    return [
-        {"label": label, "detail": detail, "amount": amount, "share": amount / whole}
+    rows: list[Json] = [
+        {"label": label, "detail": detail, "amount": amount, "length": amount / ranked[0][1]}
         for (label, detail), amount in ranked
     ]
+    if len(rest := rows[LISTED_BARS:]) > 1:
+        amount = sum(amount for _, amount in ranked[LISTED_BARS:])
+        rows[LISTED_BARS:] = [
+            {"label": f"{len(rest)} others", "detail": "", "amount": amount, "length": 0}
+        ]
+    return [row | {"share": row["amount"] / whole} for row in rows]
 
 
 def _charts(engine: Json, timing: Json | None) -> Json:
