@@ -254,3 +254,8 @@ kiln_node *kiln_producer_if_fn(const kiln_value *value, kiln_fn fn) {
     kiln_node *node = kiln_producer_if(value, KILN_OP_ELEMENTWISE);
     return node && ((const kiln_elementwise_attrs *)node->attrs)->fn == fn ? node : NULL;
 }
+
+bool kiln_loop_runs_every_trip(const kiln_node *loop) {
+    return loop->inputs[0] && (!loop->inputs[1] || is_always(loop->inputs[1], 1)) &&
+           is_always(loop->regions[0]->last->inputs[0], 1);
+}

@@ -50,5 +50,7 @@ kiln_value *kiln_emit_argwhere(kiln_builder *b, kiln_value *x);
 
 /* The Elementwise node that computes `value` with `fn`, or NULL. Accepts NULL. */
 kiln_node *kiln_producer_if_fn(const kiln_value *value, kiln_fn fn);
+/* True for a Loop that has a trip limit and no condition that could end it sooner. */
+bool kiln_loop_runs_every_trip(const kiln_node *loop);
 
 #endif

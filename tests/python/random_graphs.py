@@ -60,15 +60,15 @@ def evaluate(step, operands, weights, set_count):
 
 
 class Draft:
-    def __init__(self, seed):
+    def __init__(self, seed, prefix="v"):
         self.rng = np.random.default_rng(seed)
         self.nodes, self.weights, self.declared = [], {}, {}
         self.inputs, self.pool = [], []
-        self.names = 0
+        self.prefix, self.names = prefix, 0
 
     def name(self):
         self.names += 1
-        return f"v{self.names}"
+        return f"{self.prefix}{self.names}"
 
     def pick(self, *choices):
         return choices[self.rng.integers(len(choices))]
@@ -131,16 +131,26 @@ class Draft:
             except UnsuitableError:
                 del self.nodes[node_count:]
 
+    def inner(self, arrays):
+        """A draft for a subgraph, whose one input takes each of `arrays` in turn."""
+        draft = Draft(self.rng, f"{self.name()}_")
+        draft.inputs.append(Value(draft.name(), arrays))
+        draft.pool.extend(draft.inputs)
+        return draft
+
     def ends(self):
         """The values that nothing uses, and a few that something does."""
         used = {name for step in self.nodes for name in step.input}
         made = self.pool[len(self.inputs) :]
-        return [v for v in made if v.name not in used or self.chance(0.1)]
+        return [v for v in made if v.name not in used or self.chance(0.1)] or made[-1:]
+
+    def used_weights(self):
+        used = {name for step in self.nodes for name in step.input}
+        return {name: data for name, data in self.weights.items() if name in used}
 
     def model(self, outputs):
-        used = {name for step in self.nodes for name in step.input}
-        weights = {name: data for name, data in self.weights.items() if name in used}
-        return make_model(self.nodes, self.declared, [v.name for v in outputs], weights)
+        names = [value.name for value in outputs]
+        return make_model(self.nodes, self.declared, names, self.used_weights())
 
 
 def assert_matches(got, want, name):

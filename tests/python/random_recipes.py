@@ -353,13 +353,26 @@ def loop(g, x):
     kind = (np.float32, [None] * x.rank)
     inputs = {step: (np.int64, []), going: (np.bool_, []), state: kind}
     graph = make_graph(body, inputs, {still: (np.bool_, []), following: kind, seen: kind})
-    trips, start = g.between(2, 3), g.pick(x, g.add("ConstantOfShape", g.add("Shape", filled(x))))
+    trips, start = g.between(1, 3), g.pick(x, g.add("ConstantOfShape", g.add("Shape", filled(x))))
     if g.chance(0.3):
         positive = above(g, g.add("ReduceMean", x, keepdims=0), 0.011)
         trips = g.add("Add", g.add("Cast", positive, to=TensorProto.INT64), 1)
     last, history = g.add("Loop", trips, True, start, outputs=2, captures=[x], body=graph)
     history.is_ragged |= isinstance(trips, Value)
     return g.pick(last, history)
+
+
+def map_rows(g, x):
+    """A Scan with no state, whose body is a random graph."""
+    require(filled(x).rank)
+    require(not x.is_ragged and max(map(len, x.arrays)) <= 5)
+    body = g.inner([np.asarray(row) for array in x.arrays for row in array])
+    body.grow(g.pick(*MIXES), g.between(1, 4))
+    (row,), result = body.inputs, body.pool[-1]
+    require(result is not row and not result.is_ragged)
+    inputs, outputs = ({v.name: (np.float32, [None] * v.rank)} for v in (row, result))
+    graph = make_graph(body.nodes, inputs, outputs, body.used_weights())
+    return g.add("Scan", x, body=graph, num_scan_inputs=1)
 
 
 def positions(g, x):
@@ -370,7 +383,7 @@ def positions(g, x):
 IMAGE = [conv, conv_block, conv_block, batch_norm, pool, resize, sample]
 SEQUENCE = [dense, dense, product, attention, recurrent, normalise, reduce, positions]
 MOVEMENT = [transpose, transpose, reshape, reshape, cut, concat, pad, repeat, gather]
-DYNAMIC = [where, index_by_data, select_by_data, branch, loop]
+DYNAMIC = [where, index_by_data, select_by_data, branch, loop, map_rows, map_rows]
 POINTWISE = [activation, arithmetic, arithmetic]
 MIXES = [
     IMAGE * 3 + POINTWISE * 2 + [concat, concat, cut, pad, transpose],

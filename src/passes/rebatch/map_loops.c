@@ -3,11 +3,6 @@
 #include "passes/rebatch/batcher.h"
 #include "passes/rules.h"
 
-static bool is_true(const kiln_value *condition) {
-    double truth;
-    return !condition || (kiln_constant_scalar(condition, &truth) && truth != 0);
-}
-
 static bool is_index(const kiln_value *value) {
     return value->type.dtype == KILN_I32 || value->type.dtype == KILN_I64;
 }
@@ -44,11 +39,11 @@ static kiln_value *mapped_element(const kiln_node *loop, int index) {
 }
 
 static bool is_map(const kiln_node *loop) {
-    if (!loop->inputs[0] || !is_true(loop->inputs[1])) return false;
+    if (!kiln_loop_runs_every_trip(loop)) return false;
     for (int i = 0; i < loop->output_count; i++) {
         if (!mapped_element(loop, i)) return false;
     }
-    return is_true(loop->regions[0]->last->inputs[0]);
+    return true;
 }
 
 static bool is_write(const kiln_node *loop, const kiln_node *node) {

@@ -23,6 +23,15 @@ static kiln_error *emit_fold_body(kiln_builder *b, void *user, kiln_value *const
     return NULL;
 }
 
+/* Stacks a list that a loop filled. If the loop cannot stop early, its length is known. */
+static kiln_value *emit_collected(kiln_builder *b, kiln_value *list) {
+    kiln_value *all = KILN_EMIT(b, &kiln_op_list_stack, NULL, list);
+    if (b->error || !kiln_loop_runs_every_trip(list->producer)) return all;
+    kiln_dim trips = kiln_type_element(&list->producer->inputs[0]->type, 0);
+    trips = kiln_dim_max(trips, kiln_dim_of(0));
+    return kiln_dim_is_unknown(trips) ? all : kiln_emit_splice_dims(b, all, 0, 1, &trips, 1);
+}
+
 kiln_value **kiln_onnx_emit_fold(const kiln_onnx_call *c, const kiln_onnx_fold *fold) {
     kiln_builder *b = c->b;
     int carried = fold->carried_count, count = carried + fold->collected_count;
@@ -42,7 +51,7 @@ kiln_value **kiln_onnx_emit_fold(const kiln_onnx_call *c, const kiln_onnx_fold *
                        results);
     }
     for (int i = carried; i < count && !fold->keeps_lists; i++) {
-        results[i] = KILN_EMIT(b, &kiln_op_list_stack, NULL, results[i]);
+        results[i] = emit_collected(b, results[i]);
     }
     return b->error ? NULL : results;
 }
