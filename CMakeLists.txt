@@ -50,6 +50,7 @@ add_library(kiln SHARED)
 add_library(Kiln::kiln ALIAS kiln)
 set_target_properties(kiln PROPERTIES SOVERSION 1)
 target_link_libraries(kiln PRIVATE kiln_objects)
+target_link_options(kiln PRIVATE LINKER:--no-undefined)
 target_include_directories(kiln INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 
 if(NOT KILN_RUN_ONLY)

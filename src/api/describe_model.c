@@ -46,17 +46,48 @@ static void append_engine_name(kiln_text *out, const char *path) {
     append_flag(out, "-o", name.text);
 }
 
-/* An open batch is worth a range to tune for. Other open sizes are only the user's to know. */
+/* The first size that all inputs but scalars have: -1 if it is open, and 0 if there is none. */
+static int64_t common_batch(const kiln_graph *graph) {
+    int64_t batch = 0;
+    bool has_samples = false;
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const kiln_type *type = &graph->main->params.at[i]->type;
+        if (!type->rank) continue;
+        int64_t size = kiln_dim_is_constant(type->dims[0]) ? type->dims[0].value : -1;
+        if (batch && size != batch) return 0;
+        batch = size;
+        has_samples |= type->rank > 1;
+    }
+    return has_samples ? batch : 0;
+}
+
+/* Other open sizes are only the user's to know. */
 static void append_batch_ranges(kiln_text *out, const kiln_graph *graph) {
     for (size_t i = 0; i < graph->inputs.count; i++) {
         const kiln_type *type = &graph->main->params.at[i]->type;
-        if (type->rank < 2 || kiln_dim_is_constant(type->dims[0])) continue;
+        if (!type->rank) continue;
         kiln_label spec = {"1..1..8"};
         for (int axis = 1; axis < type->rank; axis++) {
             bool is_fixed = kiln_dim_is_constant(type->dims[axis]);
             kiln_label_printf(&spec, "x%s", is_fixed ? kiln_dim_label(type->dims[axis]).text : "?");
         }
         append_assignment(out, "--shape", graph->inputs.at[i].name, spec.text);
+    }
+}
+
+/* Flags that change what the engine takes, and so are not in the suggested line. */
+static void advise(const kiln_import_request *request, const kiln_graph *graph, kiln_text *out) {
+    if (!request->shapes.count && common_batch(graph) == 1) {
+        kiln_text_puts(out, "For any batch, add");
+        append_batch_ranges(out, graph);
+        kiln_text_puts(out, "\n");
+    }
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const kiln_type *type = &graph->main->params.at[i]->type;
+        if (type->rank || type->dtype != KILN_BOOL) continue;
+        kiln_text_puts(out, "To fix a switch, such as one for training, add");
+        append_assignment(out, "--const", graph->inputs.at[i].name, "false");
+        kiln_text_puts(out, "\n");
     }
 }
 
@@ -78,7 +109,7 @@ static void suggest_build(const char *path, const kiln_import_request *request,
     for (size_t i = 0; i < request->shapes.count; i++) {
         append_assignment(out, "--shape", request->shapes.at[i].name, request->shapes.at[i].spec);
     }
-    if (!request->shapes.count) append_batch_ranges(out, graph);
+    if (!request->shapes.count && common_batch(graph) < 0) append_batch_ranges(out, graph);
 }
 
 /* A model that is valid but cannot be built, or not without flags, is what people inspect. A wrong
@@ -119,18 +150,22 @@ kiln_error *kiln_describe_model(const char *path, const kiln_build_options *opti
     kiln_graph *graph = NULL;
     kiln_error *error = kiln_import_model(path, options, &request, &graph);
     if (graph && (!error || is_worth_describing(error, &request))) {
-        kiln_text suggestion = {0};
+        kiln_text suggestion = {0}, advice = {0};
         if (!error) suggest_build(path, &request, graph, &suggestion);
+        if (!error) advise(&request, graph, &advice);
         kiln_subject subject = {.graph = graph,
                                 .format = request.format,
                                 .request = &request,
                                 .problem = error ? kiln_error_message(error) : NULL,
-                                .suggestion = suggestion.data};
+                                .suggestion = suggestion.data,
+                                .advice = advice.data};
         kiln_error *problem = error;
-        error = suggestion.failed ? kiln_out_of_memory()
-                                  : describe_with_outline(path, &subject, form, out_text);
+        error = suggestion.failed || advice.failed
+                    ? kiln_out_of_memory()
+                    : describe_with_outline(path, &subject, form, out_text);
         kiln_error_free(problem);
         kiln_text_free(&suggestion);
+        kiln_text_free(&advice);
     }
     kiln_graph_destroy(graph);
     kiln_import_request_free(&request);

@@ -21,6 +21,7 @@ typedef struct kiln_subject {
     const kiln_outline *outline; /* May be NULL. */
     const char *problem;         /* Why it cannot be built, or NULL. */
     const char *suggestion;      /* A `kiln build` line, or NULL. */
+    const char *advice;          /* Lines on other flags, or NULL. */
 } kiln_subject;
 
 typedef struct kiln_surveyed_node {

@@ -63,7 +63,8 @@ static void print_port(const char *label, const kiln_graph_port *port, const kil
     size_t length = strlen(port->name);
     for (size_t i = 0; i < port->aliases.count; i++) {
         const char *alias = port->aliases.at[i];
-        bool is_obvious = !strncmp(alias, port->name, length) || strstr(port->name, alias);
+        bool is_obvious = !strncmp(alias, port->name, length) || strstr(port->name, alias) ||
+                          (i && strstr(alias, port->aliases.at[i - 1]) == alias);
         if (!is_obvious) kiln_text_printf(out, ", also called %s", alias);
     }
 }
@@ -220,5 +221,6 @@ kiln_error *kiln_survey_print(kiln_survey *survey, bool in_detail, kiln_text *ou
     if (!subject->problem) print_cost(survey, out);
     print_metadata(subject->graph, out);
     print_paragraph(out, "Build with", subject->suggestion);
+    print_paragraph(out, "", subject->advice);
     return subject->engine ? print_layers(survey, out) : NULL;
 }

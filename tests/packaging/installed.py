@@ -28,4 +28,7 @@ kiln("run", "digits.engine", "--input", "pixels=one.npy", "--save", "out")
 scores = tensorkiln.load("digits.engine").run({"pixels": one})["probabilities"]
 np.testing.assert_array_equal(scores, np.load("out/probabilities.npy"))
 assert scores.argmax() == 1, scores
+missing = subprocess.run(["kiln", "report", "--help"], capture_output=True, text=True, check=False)
+assert "pip install 'tensorkiln[tools]'" in missing.stderr, missing.stderr
+assert (Path(tensorkiln.__file__).parent / "tools" / "page" / "report.html").exists()
 print(f"tensorkiln {tensorkiln.__version__} works in {Path(sys.prefix).name}")

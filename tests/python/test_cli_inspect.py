@@ -37,6 +37,11 @@ def test_the_suggested_line_builds_whatever_the_names(kiln, tmp_path):
     assert f"{name}  float32[n,m,3]" in kiln("inspect", tmp_path / "my model.engine").stdout
 
 
+def test_a_fixed_batch_gets_advice(kiln, tmp_path):
+    text = kiln("inspect", save(convnet(batch=1), tmp_path / "net.onnx")).stdout
+    assert "For any batch, add --shape image=1..1..8x3x12x12\n" in text
+
+
 def test_duplicated_weights(kiln, tmp_path):
     nodes = [node("MatMul", "x first", "h"), node("MatMul", "h second", "y")]
     model = make_model(

@@ -90,8 +90,10 @@ def test_a_tensorflow_detectors_boxes_are_drawn(predict, tmp_path):
         detection_classes=[[2, 1, 1]],
         num_detections=[2],
     )
-    [found] = predict(model, {"a.png": Image.new("RGB", (200, 100), WHITE)}, "--save", "drawn")
-    assert [(each["class"], each["box"]) for each in found] == [(2, [100, 25, 180, 75])]
+    (tmp_path / "names").write_text("person\nbicycle\ncar\n")
+    flags = ["--save", "drawn", "--labels", "names"]
+    [found] = predict(model, {"a.png": Image.new("RGB", (200, 100), WHITE)}, *flags)
+    assert [(each["label"], each["box"]) for each in found] == [("bicycle", [100, 25, 180, 75])]
     drawing = Image.open(tmp_path / "drawn" / "a.found.png")
     assert drawing.getpixel((100, 50)) != WHITE == drawing.getpixel((140, 50))
 

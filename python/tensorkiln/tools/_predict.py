@@ -33,6 +33,7 @@ USUAL_SIDES: dict[Head, int] = {
     _heads.yolo_detections: 640,
     _heads.pixel_classes: 512,
 }
+_BACKGROUND = re.compile(r"background|unlabell?ed|^(n/a|none|bg|\W*)$", re.IGNORECASE)
 
 
 def _size(text: str) -> Size:
@@ -123,7 +124,11 @@ class Predictor:
         return asked or ((width, height) if width and height else None)
 
     def _fit_labels(self, path: str | None) -> None:
-        """TensorFlow's classifiers put a background class first, which most lists lack."""
+        """TensorFlow's models put a background class first, which most lists lack."""
+        first = self.labels.get(0, "background")
+        if self.head is _heads.tensorflow_detections and not _BACKGROUND.search(first):
+            say(f"notice: this detector counts its classes from 1, so '{first}' is class 1")
+            self.labels = {index + 1: name for index, name in self.labels.items()}
         shape = self.engine.outputs[0].shape
         count = math.prod(size or 0 for size in shape[1:] or shape)
         if self.head is not _heads.classes or not self.labels or count in (0, len(self.labels)):
