@@ -1,7 +1,4 @@
-/* Identities of the operators that only move data, other than Transpose. */
-#include <stdlib.h>
-
-#include "lower/program.h"
+/* Identities of the operators that only move data, other than Transpose and Concat. */
 #include "passes/axes.h"
 #include "passes/match.h"
 #include "passes/rules.h"
@@ -45,47 +42,6 @@ static kiln_error *merge_reshapes(kiln_patch *patch, kiln_node *outer) {
 }
 
 const kiln_rule kiln_rule_merge_reshapes = {"merge-reshapes", KILN_OP_RESHAPE, merge_reshapes};
-
-static int axis_of(const kiln_node *concat) {
-    return ((const kiln_axis_attrs *)concat->attrs)->axis;
-}
-
-/* x, if the parts from `first` on begin with all of x's slices in order; else NULL. */
-static kiln_value *rejoined(const kiln_node *concat, int first, int *out_count) {
-    kiln_value *whole = NULL;
-    int64_t end = 0;
-    for (int i = first; i < concat->input_count; i++) {
-        const kiln_node *slice = concat->inputs[i]->producer;
-        kiln_range range;
-        if (!kiln_slice_range(slice, &range) || range.axis != axis_of(concat)) return NULL;
-        if (range.begin != end || (whole && whole != slice->inputs[0])) return NULL;
-        whole = slice->inputs[0];
-        end = range.end;
-        if (!kiln_dim_is(whole->type.dims[range.axis], end)) continue;
-        *out_count = i + 1 - first;
-        return whole;
-    }
-    return NULL;
-}
-
-/* Leaves out parts with no elements, and takes a tensor whole in place of all its slices. */
-static kiln_error *simplify_concat(kiln_patch *patch, kiln_node *concat) {
-    kiln_value **parts = calloc((size_t)concat->input_count, sizeof(kiln_value *));
-    if (!parts) return kiln_out_of_memory();
-    int count = 0;
-    for (int i = 0, taken; i < concat->input_count; i += taken) {
-        taken = 1;
-        kiln_value *whole = rejoined(concat, i, &taken), *part = whole ? whole : concat->inputs[i];
-        if (!kiln_dim_is(part->type.dims[axis_of(concat)], 0)) parts[count++] = part;
-    }
-    bool is_simpler = count == 1 || (count > 0 && count < concat->input_count);
-    kiln_value *result =
-        is_simpler ? kiln_emit_concat(patch->builder, parts, count, axis_of(concat)) : NULL;
-    free(parts);
-    return kiln_replace_root(patch, concat, result);
-}
-
-const kiln_rule kiln_rule_simplify_concat = {"simplify-concat", KILN_OP_CONCAT, simplify_concat};
 
 static kiln_value *emit_range_of(kiln_builder *b, kiln_value *x, kiln_range range, int64_t shift) {
     return kiln_emit_slice(b, x, range.axis, kiln_dim_of(range.begin + shift),
@@ -139,11 +95,36 @@ static kiln_error *simplify_slice(kiln_patch *patch, kiln_node *slice) {
         return kiln_replace_root(patch, slice,
                                  emit_range_of(b, source->inputs[0], range, inner.begin));
     }
-    if (!source || source->op->id != KILN_OP_CONCAT || axis_of(source) != range.axis) return NULL;
+    if (!source || source->op->id != KILN_OP_CONCAT) return NULL;
+    if (((const kiln_axis_attrs *)source->attrs)->axis != range.axis) return NULL;
     return kiln_replace_root(patch, slice, slice_of_part(b, source, range));
 }
 
 const kiln_rule kiln_rule_simplify_slice = {"simplify-slice", KILN_OP_SLICE, simplify_slice};
+
+/* Slices of different axes are one Slice. */
+static kiln_error *merge_slices(kiln_patch *patch, kiln_node *outer) {
+    const kiln_node *inner = kiln_producer_if(outer->inputs[0], KILN_OP_SLICE);
+    if (!inner || kiln_next_in_chain(outer->inputs[0]) != outer) return NULL;
+    kiln_slice_attrs attrs = *(const kiln_slice_attrs *)inner->attrs;
+    const kiln_ints *added = &((const kiln_slice_attrs *)outer->attrs)->axes;
+    for (int i = 0; i < added->count; i++) {
+        for (int j = 0; j < attrs.axes.count; j++) {
+            if (attrs.axes.at[j] == added->at[i]) return NULL;
+        }
+        attrs.axes.at[attrs.axes.count++] = added->at[i];
+    }
+    kiln_value *inputs[4] = {inner->inputs[0]};
+    for (int i = 1; i < 4; i++) {
+        kiln_value *bounds[] = {inner->inputs[i], outer->inputs[i]};
+        if (!kiln_is_constant(bounds[0]) || !kiln_is_constant(bounds[1])) return NULL;
+        if (bounds[0]->type.dtype != bounds[1]->type.dtype) return NULL;
+        inputs[i] = kiln_emit_concat(patch->builder, bounds, 2, 0);
+    }
+    return kiln_replace_root(patch, outer, kiln_emit(patch->builder, outer->op, &attrs, inputs, 4));
+}
+
+const kiln_rule kiln_rule_merge_slices = {"merge-slices", KILN_OP_SLICE, merge_slices};
 
 /* x[i] = reshape(x[i:i+1]) for a constant i that is in range. */
 static kiln_error *gather_to_slice(kiln_patch *patch, kiln_node *gather) {
@@ -206,32 +187,3 @@ static kiln_error *compute_before_reshape(kiln_patch *patch, kiln_node *node) {
 
 const kiln_rule kiln_rule_compute_before_reshape = {"compute-before-reshape", KILN_OP_ELEMENTWISE,
                                                     compute_before_reshape};
-
-/* True if a function of `part` would join the epilogue of a layer. */
-static bool comes_from_layer(const kiln_value *part) {
-    if (kiln_producer_if(part, KILN_OP_RESHAPE) && kiln_next_in_chain(part)) {
-        part = part->producer->inputs[0];
-    }
-    return kiln_next_in_chain(part) && kiln_epilogue_of(part->producer);
-}
-
-/* f(concat(a, b)) = concat(f(a), f(b)), where each f then costs no pass over memory. */
-static kiln_error *activate_before_concat(kiln_patch *patch, kiln_node *node) {
-    const kiln_node *concat = kiln_producer_if(node->inputs[0], KILN_OP_CONCAT);
-    if (!concat || kiln_next_in_chain(node->inputs[0]) != node) return NULL;
-    if (!kiln_has_only_scalar_operands(node)) return NULL;
-    for (int i = 0; i < concat->input_count; i++) {
-        if (!comes_from_layer(concat->inputs[i])) return NULL;
-    }
-    kiln_builder *b = patch->builder;
-    kiln_value **parts = KILN_NEW(&b->graph->arena, kiln_value *, (size_t)concat->input_count);
-    if (!parts) return kiln_out_of_memory();
-    for (int i = 0; i < concat->input_count; i++) {
-        parts[i] = kiln_emit_like(b, node, node->attrs, concat->inputs[i]);
-    }
-    return kiln_replace_root(patch, node,
-                             kiln_emit_concat(b, parts, concat->input_count, axis_of(concat)));
-}
-
-const kiln_rule kiln_rule_activate_before_concat = {"activate-before-concat", KILN_OP_ELEMENTWISE,
-                                                    activate_before_concat};

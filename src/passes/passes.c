@@ -45,16 +45,21 @@ static rule_list clean_up = {
 
 /* Runs before anything is moved or folded, which would take the patterns apart. */
 static rule_list recognise = {
-    &kiln_rule_recognise_activation, &kiln_rule_recognise_norm,
-    &kiln_rule_unflatten_group_norm, &kiln_rule_recognise_softmax,
-    &kiln_rule_recognise_attention,  &kiln_rule_share_key_groups,
-    &kiln_rule_simplify_mask,        NULL,
+    &kiln_rule_recognise_activation,
+    &kiln_rule_recognise_norm,
+    &kiln_rule_unflatten_group_norm,
+    &kiln_rule_recognise_softmax,
+    &kiln_rule_recognise_attention,
+    &kiln_rule_share_key_groups,
+    &kiln_rule_simplify_mask,
+    &kiln_rule_join_channel_steps,
+    NULL,
 };
 
 /* Brings arithmetic to the layer that it follows, and folds it in. */
 static rule_list restructure = {
     &kiln_rule_sink_transpose,
-    &kiln_rule_sink_transpose_past_concat,
+    &kiln_rule_sink_equal_transposes,
     &kiln_rule_sink_transpose_past_reshape,
     &kiln_rule_merge_transposes_across_reshape,
     &kiln_rule_compute_before_reshape,
@@ -73,6 +78,8 @@ static rule_list restructure = {
 static rule_list distribute = {
     &kiln_rule_activate_before_concat,
     &kiln_rule_compute_before_reshape,
+    &kiln_rule_recognise_rotation,
+    &kiln_rule_merge_slices,
     NULL,
 };
 
@@ -108,7 +115,7 @@ static kiln_error *settle(pipeline *p, rule_list rules) {
     return NULL;
 }
 
-static kiln_error *rerestructure(pipeline *p) {
+static kiln_error *remove_transposes(pipeline *p) {
     KILN_TRY(settle(p, restructure));
     for (int round = 0; round < MOST_LAYOUT_ROUNDS; round++) {
         bool changed;
@@ -126,7 +133,8 @@ kiln_error *kiln_simplify(kiln_graph *graph, const kiln_log *log) {
     KILN_TRY(sweep(&p, (rule_list){&kiln_rule_absorb_transposed_operand, NULL}, NULL, NULL));
     KILN_TRY(settle(&p, NULL));
     KILN_TRY(settle(&p, recognise));
-    KILN_TRY(rerestructure(&p));
+    KILN_TRY(remove_transposes(&p));
+    KILN_TRY(kiln_tidy_sources(graph));
     return kiln_graph_verify(graph);
 }
 

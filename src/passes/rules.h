@@ -34,15 +34,14 @@ extern const kiln_rule kiln_rule_order_operands, kiln_rule_shrink_operands,
     kiln_rule_simplify_arithmetic, kiln_rule_merge_reductions, kiln_rule_sum_to_mean;
 
 /* movement.c */
-extern const kiln_rule kiln_rule_drop_idle_move, kiln_rule_merge_reshapes,
-    kiln_rule_simplify_concat, kiln_rule_simplify_slice, kiln_rule_gather_to_slice,
-    kiln_rule_compute_before_reshape, kiln_rule_activate_before_concat;
+extern const kiln_rule kiln_rule_drop_idle_move, kiln_rule_merge_reshapes, kiln_rule_simplify_slice,
+    kiln_rule_gather_to_slice, kiln_rule_compute_before_reshape, kiln_rule_merge_slices;
 
 /* transposes.c */
 extern const kiln_rule kiln_rule_merge_transposes, kiln_rule_transpose_to_reshape,
     kiln_rule_sink_transpose, kiln_rule_sink_transpose_past_reshape,
     kiln_rule_merge_transposes_across_reshape, kiln_rule_transpose_input_first,
-    kiln_rule_sink_transpose_past_concat;
+    kiln_rule_sink_equal_transposes;
 
 /* layout.c */
 KILN_MUST_USE kiln_error *kiln_choose_layouts(kiln_graph *graph, bool *out_changed);
@@ -59,7 +58,7 @@ extern const kiln_rule kiln_rule_recognise_norm, kiln_rule_absorb_norm_affine,
 extern const kiln_rule kiln_rule_recognise_attention;
 
 /* attention_operands.c */
-extern const kiln_rule kiln_rule_simplify_mask, kiln_rule_share_key_groups, kiln_rule_slice_heads;
+extern const kiln_rule kiln_rule_share_key_groups, kiln_rule_slice_heads;
 
 /* siblings.c */
 extern const kiln_rule kiln_rule_merge_projections, kiln_rule_merge_pointwise_convs;
@@ -77,6 +76,16 @@ extern const kiln_rule kiln_rule_absorb_transposed_operand, kiln_rule_reshape_be
 
 /* positions.c */
 extern const kiln_rule kiln_rule_decide_comparison, kiln_rule_gather_to_reshape;
+
+/* concats.c */
+extern const kiln_rule kiln_rule_simplify_concat, kiln_rule_activate_before_concat,
+    kiln_rule_join_channel_steps, kiln_rule_recognise_rotation;
+
+/* sources.c */
+KILN_MUST_USE kiln_error *kiln_tidy_sources(kiln_graph *graph);
+
+/* attention_masks.c */
+extern const kiln_rule kiln_rule_simplify_mask;
 
 /* precision.c */
 KILN_MUST_USE kiln_error *kiln_narrow_to_fp16(kiln_graph *graph, bool computes_fp16);

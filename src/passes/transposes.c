@@ -57,21 +57,26 @@ static kiln_error *sink_transpose(kiln_patch *patch, kiln_node *node) {
 
 const kiln_rule kiln_rule_sink_transpose = {"sink-transpose", KILN_ANY_OP, sink_transpose};
 
-/* concat(transpose(a, p), transpose(b, p)) = transpose(concat(a, b), p). */
-static kiln_error *sink_transpose_past_concat(kiln_patch *patch, kiln_node *concat) {
-    const kiln_node *first = kiln_producer_if(concat->inputs[0], KILN_OP_TRANSPOSE);
-    if (!first || !kiln_can_permute(concat)) return NULL;
-    for (int i = 0; i < concat->input_count; i++) {
-        const kiln_node *transpose = kiln_producer_if(concat->inputs[i], KILN_OP_TRANSPOSE);
-        if (!transpose || kiln_next_in_chain(concat->inputs[i]) != concat) return NULL;
+/* f(transpose(a, p), transpose(b, p)) = transpose(f(a, b), p), for Concat and for arithmetic that
+ * gives nothing larger. */
+static kiln_error *sink_equal_transposes(kiln_patch *patch, kiln_node *node) {
+    bool is_concat = node->op->id == KILN_OP_CONCAT;
+    if (!is_concat && node->op->id != KILN_OP_ELEMENTWISE) return NULL;
+    const kiln_node *first = kiln_producer_if(node->inputs[0], KILN_OP_TRANSPOSE);
+    if (!first || !kiln_can_permute(node)) return NULL;
+    for (int i = 0; i < node->input_count && node->inputs[i]; i++) {
+        const kiln_value *input = node->inputs[i];
+        const kiln_node *transpose = kiln_producer_if(input, KILN_OP_TRANSPOSE);
+        if (!transpose || kiln_next_in_chain(input) != node) return NULL;
         if (!kiln_perm_equal(kiln_perm_of(transpose), kiln_perm_of(first))) return NULL;
+        if (!is_concat && !kiln_broadcasts_into(&input->type, &node->inputs[0]->type)) return NULL;
     }
     kiln_ints back = kiln_perm_inverse(kiln_perm_of(first));
-    return kiln_replace_root(patch, concat, kiln_emit_permuted(patch->builder, concat, &back));
+    return kiln_replace_root(patch, node, kiln_emit_permuted(patch->builder, node, &back));
 }
 
-const kiln_rule kiln_rule_sink_transpose_past_concat = {"sink-transpose-past-concat",
-                                                        KILN_OP_CONCAT, sink_transpose_past_concat};
+const kiln_rule kiln_rule_sink_equal_transposes = {"sink-equal-transposes", KILN_ANY_OP,
+                                                   sink_equal_transposes};
 
 /* reshape(transpose(x)) = transpose(reshape(x)), if the axes that merge are neighbours in x. */
 static kiln_error *sink_transpose_past_reshape(kiln_patch *patch, kiln_node *reshape) {

@@ -32,7 +32,7 @@ def test_source_names_survive():
     y = net.Relu(net.batch_norm(net.conv("x", 8, 16, 3, name="conv"), 16), name="relu")
     engine = net.check(net.Flatten(net.GlobalMaxPool(y)))
     (conv,) = (n for n in engine.inspect()["nodes"] if n["operator"] == "Conv")
-    assert {n.name for n in net.nodes[:3]} <= set(conv["sources"])
+    assert set(conv["sources"]) == {n.name for n in net.nodes[:3]}
 
 
 def test_channels_last_model_has_no_transpose(device):
@@ -197,3 +197,25 @@ def test_sibling_convs_merge_if_their_activations_match(second, convs, device):
     left = net.conv(net.Relu(net.conv("x", 8, 16)), 16, 4, 3)
     right = net.conv(getattr(net, second)(net.conv("x", 8, 32)), 32, 4, 3)
     assert kernels(net.check(left, right, device=device))["Conv"] == convs
+
+
+def test_colours_that_are_scaled_one_by_one():
+    net = image(3)
+    colours = [net.Unsqueeze(net.Gather("x", c, axis=1), [1]) for c in range(3)]
+    colours = [net.Add(net.Mul(y, 0.4 + c), 0.1 - c - 1) for c, y in enumerate(colours)]
+    engine = net.check(net.Transpose(net.conv(net.Concat(*colours, axis=1), 3, 4, 3), perm=TO_NHWC))
+    assert titles(engine) == ["Transpose", "Pointwise mul + add", "Conv 3x3"]
+
+
+def test_detection_head_has_one_transpose_and_no_extra_pass(device):
+    net = image()
+    levels = [net.Reshape(net.conv("x", 8, 5, 3, strides=[s, s]), [0, 5, -1]) for s in (1, 2)]
+    feeds = [net.feeds(2)]
+    engine = net.check(net.Sigmoid(net.Concat(*levels, axis=2)), feeds=feeds, device=device)
+    assert kernels(engine) == {"Transpose": 2, "Conv": 2, "Concat": 1}
+
+
+def test_slices_of_different_axes_merge():
+    net = image()
+    y = net.Slice(net.Slice("x", [1], [99], [2], [2]), [-1], [-99], [3], [-2])
+    assert titles(net.check(y)) == ["Slice"]

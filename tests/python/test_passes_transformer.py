@@ -235,3 +235,58 @@ def test_gemm_between_reshapes_keeps_its_epilogue():
     y = net.Gemm(net.Reshape("x", [-1, 8]), net.weight(8, 8), net.weight(8))
     y = net.Add(net.Reshape(y, net.Shape("x")), "x")
     assert titles(net.check(y)) == ["MatMul + add"]
+
+
+def positions(net, shape, shift=0):
+    count = net.Squeeze(net.Shape("x", start=1, end=2))
+    return net.Reshape(net.Add(net.Range(0, count, 1), shift), shape)
+
+
+@pytest.mark.parametrize(
+    ("compare", "shift", "is_causal"),
+    [
+        ("LessOrEqual", 0, True),
+        ("Less", 1, True),
+        ("LessOrEqual", 1, False),
+        ("GreaterOrEqual", 0, False),
+    ],
+)
+def test_comparison_of_positions_becomes_the_causal_flag(compare, shift, is_causal, device):
+    net = Net(x=["n", "s", WIDTH])
+    seen = getattr(net, compare)(positions(net, [1, -1]), positions(net, [-1, 1], shift))
+    engine = net.check(attend(net, lambda s: net.Where(seen, s, LOWEST)), device=device)
+    assert has_mask(engine) != is_causal
+
+
+@pytest.mark.parametrize(("fill", "splits"), [(-np.inf, True), (LOWEST, False)])
+def test_causal_mask_with_padding(fill, splits, device):
+    net = masked_net()
+    seen = net.And(net.LessOrEqual(positions(net, [1, -1]), positions(net, [-1, 1])), "keep")
+    y = attend(
+        net,
+        lambda scores: net.Add(scores, net.Where(seen, 0.0, fill)),
+        lambda weights: net.Where(net.IsNaN(weights), 0.0, weights),
+    )
+    counts = kernels(net.check(y, feeds=masked_feeds(), device=device))
+    assert "Attention" in counts
+    assert ("Iota" not in counts) == splits
+
+
+@pytest.mark.parametrize(("least", "vanishes"), [(0, True), (1, False)])
+def test_mask_that_is_gathered_by_position(least, vanishes):
+    net = Net(x=["n", "s"])
+    samples = net.Reshape(net.Range(0, net.Squeeze(net.Shape("x", end=1)), 1), [-1, 1])
+    places = net.Add(net.Mul(samples, net.Shape("x", start=1)), positions(net, [1, -1]))
+    y = net.Gather(net.Reshape("x", [-1]), places)
+    engine = net.check(net.Where(net.GreaterOrEqual(positions(net, [1, -1]), least), y, 7.0))
+    assert "Gather" not in kernels(engine)
+    assert ("Iota" not in kernels(engine)) == vanishes
+
+
+@pytest.mark.parametrize(("cut", "matches"), [(4, True), (3, False)])
+def test_rotary_embedding_is_two_kernels(cut, matches, device):
+    net = Net(x=["n", 5, HEADS, DEPTH])
+    lower, upper = net.Slice("x", [0], [cut], [3]), net.Slice("x", [cut], [99], [3])
+    turned = net.Concat(net.Neg(upper), lower, axis=3)
+    y = net.Add(net.Mul("x", random(5, 1, DEPTH)), net.Mul(turned, random(5, 1, DEPTH, seed=1)))
+    assert (kernels(net.check(y, device=device)) == {"Slice": 1, "Pointwise": 1}) == matches
