@@ -73,12 +73,12 @@ static size_t detect_scratch_size(const kiln_call *call) {
            (size_t)call->inputs[SCORES].shape.dims[2] * sizeof(class_state);
 }
 
-static bool mask_allows(const search *s, int input, int64_t box, int64_t class) {
+static bool mask_allows(const search *s, int input, int64_t box, int64_t label) {
     const kiln_view *mask = &s->call->inputs[input];
     const int64_t *dims = mask->shape.dims;
     if (!mask->dtype) return true;
     int64_t row = (dims[0] > 1 ? s->image : 0) * dims[1] + (dims[1] > 1 ? box : 0);
-    return ((const uint8_t *)mask->data)[row * dims[2] + (dims[2] > 1 ? class : 0)];
+    return ((const uint8_t *)mask->data)[row * dims[2] + (dims[2] > 1 ? label : 0)];
 }
 
 static int64_t rank_of(float score) {
@@ -88,8 +88,8 @@ static int64_t rank_of(float score) {
 }
 
 static float score_of(const search *s, kiln_ranked candidate) {
-    int64_t box = candidate.index % s->box_count, class = candidate.index / s->box_count;
-    return s->scores[box * s->class_count + class];
+    int64_t box = candidate.index % s->box_count, label = candidate.index / s->box_count;
+    return s->scores[box * s->class_count + label];
 }
 
 /* A fixed length lets the compiler use vectors. */
@@ -108,9 +108,9 @@ static int64_t find_next(const search *s, kiln_ranked last, int64_t wanted) {
         for (int64_t at = start; at < kiln_min(start + GLANCE, total); at++) {
             float score = s->scores[at];
             if (!(score >= floor && score > s->attrs->min_score)) continue;
-            int64_t box = (int32_t)at / (int32_t)s->class_count, class = at - box * s->class_count;
-            kiln_ranked candidate = {rank_of(score), class * s->box_count + box};
-            if (!kiln_comes_first(last, candidate) || !mask_allows(s, ELIGIBLE, box, class))
+            int64_t box = (int32_t)at / (int32_t)s->class_count, label = at - box * s->class_count;
+            kiln_ranked candidate = {rank_of(score), label * s->box_count + box};
+            if (!kiln_comes_first(last, candidate) || !mask_allows(s, ELIGIBLE, box, label))
                 continue;
             if (count < wanted) {
                 s->heap[count++] = candidate;
@@ -134,8 +134,8 @@ static bool is_suppressed(const search *s, const kiln_box *box, int32_t last) {
 }
 
 static void take_turn(search *s, kiln_ranked candidate) {
-    int64_t index = candidate.index % s->box_count, class = candidate.index / s->box_count;
-    class_state *own = &s->classes[class], *group = s->attrs->across_classes ? s->classes : own;
+    int64_t index = candidate.index % s->box_count, label = candidate.index / s->box_count;
+    class_state *own = &s->classes[label], *group = s->attrs->across_classes ? s->classes : own;
     int32_t most_turns = s->attrs->most_candidates_per_class;
     s->turns++;
     if ((most_turns && own->turns++ >= most_turns) || own->kept >= s->attrs->limit_per_class)
@@ -143,16 +143,16 @@ static void take_turn(search *s, kiln_ranked candidate) {
 
     const kiln_view *boxes = &s->call->inputs[BOXES], *outputs = s->call->outputs;
     int64_t per_place = boxes->shape.dims[2];
-    int64_t row = (s->image * s->box_count + index) * per_place + (per_place > 1 ? class : 0);
+    int64_t row = (s->image * s->box_count + index) * per_place + (per_place > 1 ? label : 0);
     kiln_box box = kiln_box_of((const float *)boxes->data + 4 * row);
     if (is_suppressed(s, &box, group->last)) return;
     s->kept[s->kept_count++] = (kept_box){box, group->last};
     group->last = s->kept_count;
     own->kept++;
-    if (!mask_allows(s, VISIBLE, index, class)) return;
+    if (!mask_allows(s, VISIBLE, index, label)) return;
     int64_t place = s->image * s->attrs->limit + s->found++;
     ((int64_t *)outputs[0].data)[place] = index;
-    ((int64_t *)outputs[1].data)[place] = class;
+    ((int64_t *)outputs[1].data)[place] = label;
     ((float *)outputs[2].data)[place] = score_of(s, candidate);
 }
 
