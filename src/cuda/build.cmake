@@ -9,3 +9,8 @@ add_custom_command(
   COMMENT "Embedding the GPU kernel sources"
   VERBATIM)
 target_sources(kiln_objects PRIVATE ${cuda_embedded})
+
+if(KILN_TESTS AND NOT KILN_RUN_ONLY)
+  enable_testing()
+  add_subdirectory(${PROJECT_SOURCE_DIR}/tests/cuda)
+endif()

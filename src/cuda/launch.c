@@ -49,7 +49,7 @@ kiln_error *kiln_cuda_command_create(kiln_arena *arena, kiln_cuda_library *libra
                                                   : &out->addresses[i];
         if (!out->parameters[i]) return kiln_out_of_memory();
     }
-    return kiln_cuda_library_load(library, launch, &out->kernel);
+    return kiln_cuda_library_load(library, launch, &out->function);
 }
 
 static int driver_element_type(kiln_dtype dtype) {
@@ -118,12 +118,12 @@ kiln_error *kiln_cuda_command_launch(const kiln_cuda_command *command, void *str
         attributes[count++] = (kiln_cu_launch_attribute){
             KILN_CU_LAUNCH_CLUSTER, {{g->cluster[0], g->cluster[1], g->cluster[2]}}};
     }
-    if (may_overlap && command->kernel->awaits_inputs) {
+    if (may_overlap && command->function.awaits_inputs) {
         attributes[count++] = (kiln_cu_launch_attribute){KILN_CU_LAUNCH_DEPENDENT, {{1}}};
     }
     if (!count) {
-        return KILN_CU(cuLaunchKernel, command->kernel->function, g->grid[0], g->grid[1],
-                       g->grid[2], g->block[0], g->block[1], g->block[2], g->shared_bytes, stream,
+        return KILN_CU(cuLaunchKernel, command->function.handle, g->grid[0], g->grid[1], g->grid[2],
+                       g->block[0], g->block[1], g->block[2], g->shared_bytes, stream,
                        command->parameters, NULL);
     }
     kiln_cu_launch_config config = {.shared_bytes = g->shared_bytes,
@@ -132,12 +132,12 @@ kiln_error *kiln_cuda_command_launch(const kiln_cuda_command *command, void *str
                                     .attribute_count = count};
     memcpy(config.grid, g->grid, sizeof config.grid);
     memcpy(config.block, g->block, sizeof config.block);
-    return KILN_CU(cuLaunchKernelEx, &config, command->kernel->function, command->parameters, NULL);
+    return KILN_CU(cuLaunchKernelEx, &config, command->function.handle, command->parameters, NULL);
 }
 
 kiln_error *kiln_cuda_command_update(const kiln_cuda_command *command, void *executable) {
     const kiln_cuda_geometry *geometry = &command->launch->geometry;
-    kiln_cu_kernel_node node = {.function = command->kernel->function,
+    kiln_cu_kernel_node node = {.function = command->function.handle,
                                 .shared_bytes = geometry->shared_bytes,
                                 .parameters = command->parameters};
     memcpy(node.grid, geometry->grid, sizeof node.grid);

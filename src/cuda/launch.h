@@ -13,7 +13,7 @@ typedef struct kiln_cuda_place {
 
 typedef struct kiln_cuda_command {
     const kiln_cuda_launch *launch;
-    const kiln_cuda_kernel *kernel;
+    kiln_cuda_function function;
     /* One of each for every argument. The caller sets the places of those that are not values. */
     kiln_cuda_place *places;
     kiln_cuda_address *addresses;

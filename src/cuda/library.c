@@ -134,15 +134,14 @@ kiln_error *kiln_cuda_library_compile(kiln_cuda_library *library) {
     return error;
 }
 
-static kiln_error *load_module(const kiln_cuda_library *library, kiln_cuda_kernel *kernel) {
+static kiln_error *load_module(kiln_cuda_kernel *kernel) {
     bool is_native = kernel->code[KILN_CUDA_NATIVE].size > 0;
     kiln_bytes code = kernel->code[is_native ? KILN_CUDA_NATIVE : KILN_CUDA_PORTABLE];
     /* The driver wants a cubin aligned and PTX terminated, which a mapped file does not promise. */
     kiln_text image = {0};
     kiln_text_append(&image, code.data, code.size);
     if (image.failed) return kiln_out_of_memory();
-    bool is_cubin = strncmp(kiln_text_string(&image), "\177ELF", 4) == 0;
-    kernel->awaits_inputs = is_cubin && library->architecture >= 90 && kiln_cu.has_hopper_calls;
+    kernel->is_cubin = strncmp(kiln_text_string(&image), "\177ELF", 4) == 0;
     kiln_error *error = KILN_CU(cuModuleLoadData, &kernel->module, image.data);
     kiln_text_free(&image);
     if (error) kernel->module = NULL;
@@ -150,34 +149,31 @@ static kiln_error *load_module(const kiln_cuda_library *library, kiln_cuda_kerne
 }
 
 kiln_error *kiln_cuda_library_load(kiln_cuda_library *library, const kiln_cuda_launch *launch,
-                                   const kiln_cuda_kernel **out_kernel) {
+                                   kiln_cuda_function *out) {
     kiln_cuda_kernel *kernel = find(library, launch->source_hash);
     const kiln_cuda_geometry *geometry = &launch->geometry;
-    if (!kernel->module) KILN_TRY(load_module(library, kernel));
-    if (!kernel->function) {
-        KILN_TRY(KILN_CU(cuModuleGetFunction, &kernel->function, kernel->module, launch->entry));
-    }
-    if (geometry->shared_bytes > kernel->shared_limit && library->architecture >= 70) {
-        KILN_TRY(KILN_CU(cuFuncSetAttribute, kernel->function, KILN_CU_FUNCTION_MAX_DYNAMIC_SHARED,
-                         (int)geometry->shared_bytes));
-        KILN_TRY(
-            KILN_CU(cuFuncSetAttribute, kernel->function, KILN_CU_FUNCTION_SHARED_PERCENT, 100));
+    if (!kernel->module) KILN_TRY(load_module(kernel));
+    KILN_TRY(KILN_CU(cuModuleGetFunction, &out->handle, kernel->module, launch->entry));
+    out->awaits_inputs =
+        kernel->is_cubin && library->architecture >= 90 && kiln_cu.has_hopper_calls;
+    /* The limit only rises, since other plans may launch the same function. */
+    if (geometry->shared_bytes > kernel->shared_limit)
         kernel->shared_limit = geometry->shared_bytes;
+    if (geometry->shared_bytes && library->architecture >= 70) {
+        KILN_TRY(KILN_CU(cuFuncSetAttribute, out->handle, KILN_CU_FUNCTION_MAX_DYNAMIC_SHARED,
+                         (int)kernel->shared_limit));
+        KILN_TRY(KILN_CU(cuFuncSetAttribute, out->handle, KILN_CU_FUNCTION_SHARED_PERCENT, 100));
     }
-    if (geometry->cluster[0] * geometry->cluster[1] * geometry->cluster[2] >
-        PORTABLE_CLUSTER_SIZE) {
-        KILN_TRY(KILN_CU(cuFuncSetAttribute, kernel->function,
-                         KILN_CU_FUNCTION_ALLOW_LARGE_CLUSTERS, 1));
-    }
-    *out_kernel = kernel;
-    return NULL;
+    const uint32_t *cluster = geometry->cluster;
+    if (cluster[0] * cluster[1] * cluster[2] <= PORTABLE_CLUSTER_SIZE) return NULL;
+    return KILN_CU(cuFuncSetAttribute, out->handle, KILN_CU_FUNCTION_ALLOW_LARGE_CLUSTERS, 1);
 }
 
 void kiln_cuda_library_unload(kiln_cuda_library *library) {
     for (size_t i = 0; i < library->kernels.count; i++) {
         kiln_cuda_kernel *kernel = library->kernels.at[i];
         if (kernel->module) kiln_cu.cuModuleUnload(kernel->module);
-        kernel->module = kernel->function = NULL;
+        kernel->module = NULL;
         kernel->shared_limit = 0;
     }
 }

@@ -18,10 +18,15 @@ typedef struct kiln_cuda_kernel {
     bool is_kept;   /* It goes into the engine. */
     bool is_broken; /* It did not compile. */
     /* Set by loading. */
-    void *module, *function;
+    void *module;
+    bool is_cubin;
     uint32_t shared_limit;
-    bool awaits_inputs; /* So it may start before the kernels that it follows have ended. */
 } kiln_cuda_kernel;
+
+typedef struct kiln_cuda_function {
+    void *handle;
+    bool awaits_inputs; /* So it may start before the kernels that it follows have ended. */
+} kiln_cuda_function;
 
 typedef struct kiln_cuda_request {
     kiln_cuda_kernel *kernel;
@@ -65,7 +70,7 @@ KILN_MUST_USE kiln_error *kiln_cuda_library_compile(kiln_cuda_library *library);
 /* Makes a launch's kernel, which the library holds, ready to run in the current context. */
 KILN_MUST_USE kiln_error *kiln_cuda_library_load(kiln_cuda_library *library,
                                                  const kiln_cuda_launch *launch,
-                                                 const kiln_cuda_kernel **out_kernel);
+                                                 kiln_cuda_function *out);
 void kiln_cuda_library_unload(kiln_cuda_library *library);
 
 #endif

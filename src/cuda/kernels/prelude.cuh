@@ -66,6 +66,8 @@ DEVICE void release_dependents() {
 DEVICE void await_inputs() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
+#elif defined(AWAIT_INPUTS_ON_HOST)
+    AWAIT_INPUTS_ON_HOST();
 #endif
 }
 

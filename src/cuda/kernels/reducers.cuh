@@ -117,12 +117,13 @@ template <class T> struct exponentials {
         return state{-infinity(), 0};
     }
     DEVICE state of(T value, i64) {
-        return state{widen(value), 1};
+        /* As in the definition, infinity makes the sum NaN. */
+        return state{widen(value), widen(value) == infinity() ? 0 * widen(value) : 1};
     }
     DEVICE state join(state a, state b) {
         state high = a.peak > b.peak ? a : b, low = a.peak > b.peak ? b : a;
-        if (low.peak == -infinity()) return high;
-        return state{high.peak, high.sum + low.sum * fn_exp(low.peak - high.peak)};
+        result share = low.peak == -infinity() ? 0 : fn_exp(low.peak - high.peak);
+        return state{high.peak, high.sum + low.sum * share};
     }
     DEVICE void finish(result *out, i64 plane, state all, i64) {
         out[0] = all.peak;

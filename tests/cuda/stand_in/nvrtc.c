@@ -1,0 +1,125 @@
+/* A stand-in for NVRTC, which only expands #include lines. See image.h. */
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "image.h"
+
+typedef struct program {
+    const char *source;
+    int header_count;
+    const char *const *texts, *const *names;
+    bool is_included[256];
+    char *image;
+    size_t size;
+} program;
+
+static const int architectures[] = {53, 61, 75, 80, 86, 87, 89, 90};
+static const char elf_mark[] = "\177ELF";
+
+int nvrtcVersion(int *major, int *minor) {
+    *major = 13;
+    *minor = 99;
+    return 0;
+}
+
+int nvrtcGetNumSupportedArchs(int *out) {
+    *out = sizeof architectures / sizeof *architectures;
+    return 0;
+}
+
+int nvrtcGetSupportedArchs(int *out) {
+    memcpy(out, architectures, sizeof architectures);
+    return 0;
+}
+
+const char *nvrtcGetErrorString(int result) {
+    return result ? "NVRTC_ERROR_COMPILATION" : "NVRTC_SUCCESS";
+}
+
+int nvrtcCreateProgram(program **out, const char *source, const char *name, int header_count,
+                       const char *const *texts, const char *const *names) {
+    (void)name;
+    *out = malloc(sizeof(program));
+    if (*out) **out = (program){source, header_count, texts, names};
+    return !*out;
+}
+
+int nvrtcDestroyProgram(program **p) {
+    free((*p)->image);
+    free(*p);
+    return 0;
+}
+
+static bool expand(program *p, const char *text, FILE *out);
+
+static bool include(program *p, const char *name, FILE *out) {
+    for (int i = 0; i < p->header_count; i++) {
+        size_t length = strlen(p->names[i]);
+        if (strncmp(name, p->names[i], length) != 0 || name[length] != '"') continue;
+        if (p->is_included[i]) return true;
+        p->is_included[i] = strstr(p->texts[i], "#pragma once") != NULL;
+        return expand(p, p->texts[i], out);
+    }
+    return false;
+}
+
+static bool expand(program *p, const char *text, FILE *out) {
+    static const char directive[] = "#include \"", dynamic[] = "extern __shared__";
+    while (*text) {
+        int length = (int)strcspn(text, "\n");
+        const char *code = text + strspn(text, " ");
+        if (!strncmp(code, directive, strlen(directive))) {
+            if (!include(p, code + strlen(directive), out)) return false;
+        } else if (!strncmp(code, dynamic, strlen(dynamic))) {
+            code += strlen(dynamic);
+            fprintf(out, "extern%.*s __asm__(\"stand_in_shared\");\n", (int)strcspn(code, ";"),
+                    code);
+        } else {
+            fprintf(out, "%.*s\n", length, text);
+        }
+        text += length + (text[length] == '\n');
+    }
+    return true;
+}
+
+int nvrtcCompileProgram(program *p, int option_count, const char *const *options) {
+    FILE *out = option_count ? open_memstream(&p->image, &p->size) : NULL;
+    if (!out) return 1;
+    fprintf(out, "%s" SOURCE_MARK "%s\n", elf_mark, strrchr(options[0], '_') + 1);
+    bool is_complete = expand(p, p->source, out);
+    return fclose(out) || !is_complete;
+}
+
+int nvrtcGetProgramLogSize(const program *p, size_t *out) {
+    (void)p;
+    *out = 1;
+    return 0;
+}
+
+int nvrtcGetProgramLog(const program *p, char *out) {
+    (void)p;
+    *out = '\0';
+    return 0;
+}
+
+int nvrtcGetCUBINSize(const program *p, size_t *out) {
+    *out = p->size + 1;
+    return 0;
+}
+
+int nvrtcGetCUBIN(const program *p, char *out) {
+    memcpy(out, p->image, p->size + 1);
+    return 0;
+}
+
+int nvrtcGetPTXSize(const program *p, size_t *out) {
+    *out = p->size + 1 - strlen(elf_mark);
+    return 0;
+}
+
+int nvrtcGetPTX(const program *p, char *out) {
+    memcpy(out, p->image + strlen(elf_mark), p->size + 1 - strlen(elf_mark));
+    return 0;
+}
