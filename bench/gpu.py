@@ -143,8 +143,8 @@ class Contest:
             parent.recv()
 
         peers = {}
-        if "cuDNN" in self.options.peers:
-            peers["cuDNN"] = gpu_peers.fused_cudnn(self.model.module)
+        if "cuDNN" in self.options.peers and (fused := gpu_peers.fused_cudnn(self.model.module)):
+            peers["cuDNN"] = fused
         if "torch.compile" in self.options.peers:
             peers["torch.compile"] = gpu_peers.compiled(self.model.module, await_turn)
             peers["torch.compile"](*feeds[0])

@@ -104,11 +104,11 @@ class Fuser:
             graph.erase_node(node)
 
 
-def fused_cudnn(module: nn.Module) -> Forward:
-    """The module run eagerly, with fused calls if it has ReLUs and torch.fx can trace it."""
+def fused_cudnn(module: nn.Module) -> Forward | None:
+    """The module run eagerly, with fused calls if torch.fx traces it. None if cuDNN has no part."""
     module = with_norms_folded(module)
     if not any(isinstance(layer, nn.Conv2d) for layer in module.modules()):
-        return InHalf(module)
+        return None
     try:
         traced = fx.symbolic_trace(module)
     except (fx.proxy.TraceError, TypeError, RuntimeError):

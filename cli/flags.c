@@ -53,6 +53,15 @@ static kiln_error *refuse_calibration(cli_options *options, const char *text, vo
                                          "does not have: leave the flag out");
 }
 
+static kiln_error *store_effort(cli_options *options, const char *text, void *field) {
+    (void)options;
+    if (text[0] < '0' || text[0] > '3' || text[1]) {
+        return CLI_MISTAKE("'%s' is no effort: use 0, 1, 2 or 3", text);
+    }
+    *(kiln_effort *)field = (kiln_effort)(KILN_EFFORT_NONE + text[0] - '0');
+    return NULL;
+}
+
 static kiln_error *store_count(cli_options *options, const char *text, void *field) {
     (void)options;
     long long count = is_digits(text) ? strtoll(text, NULL, 10) : 0;
@@ -142,6 +151,8 @@ const cli_flag cli_flags[] = {
      "and computes in fp32."},
     {"--workspace", "SIZE", CLI_OPTIMIZE_FLAGS, FIELD(workspace), store_size,
      "Cap scratch memory plus derived weights, such as 16M."},
+    {"--effort", "0..3", CLI_OPTIMIZE_FLAGS, FIELD(effort), store_effort,
+     "How many GPU kernels are timed for each layer. 0 times none. Default: 2."},
     {"--unoptimized", NULL, CLI_OPTIMIZE_FLAGS, FIELD(unoptimized), NULL,
      "Keep the graph as imported. Slow; for finding faults."},
     {"--calibration", "DIR", CLI_OPTIMIZE_FLAGS, 0, refuse_calibration, NULL},

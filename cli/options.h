@@ -33,6 +33,7 @@ typedef struct cli_options {
     const char *engine_path, *device, *kernels, *signature, *tags;
     const char *save, *save_layers, *trace, *sweep;
     kiln_precision precision;
+    kiln_effort effort;
     uint64_t workspace;
     int32_t threads, runs;
     double time_limit, duration, latency_budget;

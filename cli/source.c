@@ -21,6 +21,7 @@ kiln_build_options cli_build_options(const cli_options *options) {
         .tags = options->tags,
         .workspace = options->workspace,
         .precision = options->precision,
+        .effort = options->effort,
         .threads = options->threads,
         .unoptimized = options->unoptimized,
     };

@@ -14,6 +14,15 @@ typedef enum kiln_precision {
     KILN_PRECISION_FP16 = 1 /* On a CPU this halves the stored weights and computes in FP32. */
 } kiln_precision;
 
+/* How long a build for a GPU searches for the fastest kernels: --effort 0 to 3. */
+typedef enum kiln_effort {
+    KILN_EFFORT_DEFAULT = 0, /* As KILN_EFFORT_NORMAL. */
+    KILN_EFFORT_NONE = 1,    /* Times nothing: estimates choose. */
+    KILN_EFFORT_LOW = 2,
+    KILN_EFFORT_NORMAL = 3,
+    KILN_EFFORT_HIGH = 4
+} kiln_effort;
+
 typedef struct kiln_strings {
     const char *const *at;
     size_t count;
@@ -35,6 +44,7 @@ typedef struct kiln_build_options {
     const char *tags;       /* A SavedModel's tags, joined by commas. */
     uint64_t workspace;     /* Caps scratch memory plus derived weights, in bytes. 0: no cap. */
     kiln_precision precision;
+    kiln_effort effort;
     int32_t threads;  /* As in kiln_engine_options. */
     bool unoptimized; /* Keeps the graph as imported. For finding faults; slow. */
 } kiln_build_options;

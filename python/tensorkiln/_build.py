@@ -42,6 +42,7 @@ def build(
     signature: str | None = None,
     tags: Names | None = None,
     workspace: int | None = None,
+    effort: int | None = None,
     threads: int | None = None,
     kernels: str | None = None,
     unoptimized: bool = False,
@@ -59,6 +60,7 @@ def build(
         signature: A SavedModel's signature key.
         tags: A SavedModel's tags.
         workspace: Caps scratch memory plus derived weights, in bytes.
+        effort: 0 to 3: how many GPU kernels are timed for each layer. 0 times none. Default: 2.
         threads: For each calling thread. By default, as many as the process may use.
         kernels: Forces a kernel family, such as "avx2".
         unoptimized: Keeps the graph as imported. For finding faults; slow.
@@ -68,6 +70,7 @@ def build(
     options.set_count("workspace", workspace)
     options.set_count("threads", threads)
     options.struct.precision = _precision(precision)
+    options.struct.effort = _effort(effort)
     options.struct.unoptimized = bool(unoptimized)
     if hasattr(model, "SerializeToString"):
         model = model.SerializeToString()
@@ -140,6 +143,14 @@ def _dimension(size: Dimension) -> str:
 
 def _constant(value: object) -> str:
     return str(value).lower() if isinstance(value, (bool, np.bool_)) else str(value)
+
+
+def _effort(level: int | None) -> int:
+    if level is None:
+        return int(lib.KILN_EFFORT_DEFAULT)
+    if level not in range(4):
+        raise ArgumentError(f"effort must be 0, 1, 2 or 3, not {level!r}")
+    return int(lib.KILN_EFFORT_NONE + level)
 
 
 def _precision(name: str) -> int:

@@ -9,7 +9,8 @@
 
 static kiln_error *record_source(const kiln_import_request *request, kiln_graph *graph) {
     size_t operators = 0, bytes = 0;
-    for (size_t i = 0; i < request->operators.count; i++) operators += request->operators.at[i].count;
+    for (size_t i = 0; i < request->operators.count; i++)
+        operators += request->operators.at[i].count;
     for (size_t i = 0; i < graph->mappings.count; i++) bytes += graph->mappings.at[i].size;
     if (!request->path) bytes += request->bytes.size;
     if (request->format) KILN_TRY(kiln_graph_add_fact(graph, "format", "%s", request->format));
@@ -73,6 +74,7 @@ kiln_error *kiln_engine_finish(kiln_engine *engine, kiln_device_choice device,
     KILN_TRY(kiln_graph_own_weights(graph));
     engine->contents.precision = options->precision;
     engine->contents.workspace = options->workspace;
+    engine->effort = options->effort;
     engine->weights_are_checked = true;
     KILN_TRY(kiln_engine_start(engine, device, options->threads, options->kernels, true));
     return kiln_graph_add_fact(graph, "target", "%s", device.backend->target_name(engine->device));
@@ -88,11 +90,13 @@ static kiln_error *compile(kiln_engine *engine, kiln_import_request *request,
 
 static kiln_error *check_precision(const kiln_build_options *options) {
     if ((unsigned)options->precision > KILN_PRECISION_FP16) {
-        return kiln_errorf(KILN_INVALID_ARGUMENT, "%d is no kiln_precision", (int)options->precision);
+        return kiln_errorf(KILN_INVALID_ARGUMENT, "%d is no kiln_precision",
+                           (int)options->precision);
     }
     if (!options->unoptimized || options->precision == KILN_PRECISION_FP32) return NULL;
-    return kiln_errorf(KILN_INVALID_ARGUMENT,
-                       "an unoptimized engine keeps the model's own precision; drop one of the two");
+    return kiln_errorf(
+        KILN_INVALID_ARGUMENT,
+        "an unoptimized engine keeps the model's own precision; drop one of the two");
 }
 
 static kiln_error *build(const char *path, kiln_bytes bytes, const kiln_build_options *given,

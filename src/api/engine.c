@@ -82,6 +82,12 @@ kiln_error *kiln_engine_start(kiln_engine *engine, kiln_device_choice device, in
     if (threads && backend->has_device_memory) {
         kiln_logf(&engine->log, KILN_LOG_NOTICE, "--threads has no effect on a GPU");
     }
+    if ((unsigned)engine->effort > KILN_EFFORT_HIGH) {
+        return kiln_errorf(KILN_INVALID_ARGUMENT, "%d is no kiln_effort", (int)engine->effort);
+    }
+    if (engine->effort && !backend->save_cache) {
+        kiln_logf(&engine->log, KILN_LOG_NOTICE, "--effort has no effect on a CPU");
+    }
     engine->ordinal = device.ordinal;
     snprintf(engine->device_name, sizeof engine->device_name,
              backend->has_device_memory ? "%s:%d" : "%s", backend->name, device.ordinal);
@@ -97,6 +103,7 @@ kiln_error *kiln_engine_start(kiln_engine *engine, kiln_device_choice device, in
         .kernels = kernels,
         .workspace = engine->contents.workspace,
         .cache = engine->contents.cache,
+        .effort = (int)(engine->effort ? engine->effort : KILN_EFFORT_NORMAL) - KILN_EFFORT_NONE,
         .is_building = is_building,
     };
     kiln_device *opened = NULL;
@@ -157,7 +164,8 @@ kiln_error *kiln_engine_find_input(const kiln_engine *engine, const char *name, 
                           out_index);
 }
 
-kiln_error *kiln_engine_find_output(const kiln_engine *engine, const char *name, size_t *out_index) {
+kiln_error *kiln_engine_find_output(const kiln_engine *engine, const char *name,
+                                    size_t *out_index) {
     const kiln_graph *graph = engine->contents.graph;
     return kiln_find_port(graph->outputs.at, graph->outputs.count, "output", name ? name : "",
                           out_index);

@@ -23,6 +23,7 @@ struct kiln_engine {
     const kiln_backend *backend;
     kiln_device *device;
     int ordinal;
+    kiln_effort effort; /* Of the tuning, if this process compiles its kernels. */
     char device_name[24];
     kiln_port *inputs, *outputs;
     kiln_text own_cache; /* What `contents.cache` points to, if this process compiled it. */

@@ -2,10 +2,12 @@
 
 #include <stdlib.h>
 
+#include "base/integer.h"
 #include "runtime/executor.h"
 
 /* A model with control flow runs on zeroes, on which a loop need never end. */
 static const double longest_tuning_run = 120;
+enum { MOST_POINTS = 8 };
 
 kiln_size_range kiln_tuning_range(const kiln_graph *graph, kiln_dim dim) {
     if (kiln_dim_is_constant(dim)) return (kiln_size_range){dim.value, dim.value, dim.value};
@@ -24,36 +26,47 @@ static int64_t common_size(const kiln_symbol *symbol) {
     return symbol->axis == 0 ? 1 : symbol->origin->type.rank >= 4 ? 224 : 128;
 }
 
-kiln_shape kiln_sample_shape(const kiln_graph *graph, size_t index, kiln_range_end end) {
+static int64_t size_at(kiln_size_range range, kiln_range_point point) {
+    if (point < KILN_AT_MOST) return point == KILN_AT_BEST ? range.best : range.min;
+    return kiln_max(range.max >> 2 * (point - KILN_AT_MOST), kiln_max(range.min, 1));
+}
+
+kiln_shape kiln_sample_shape(const kiln_graph *graph, size_t index, kiln_range_point point) {
     const kiln_type *type = &graph->main->params.at[index]->type;
     kiln_shape shape = {.rank = type->rank};
     for (int axis = 0; axis < type->rank; axis++) {
         kiln_size_range range = kiln_tuning_range(graph, type->dims[axis]);
-        shape.dims[axis] = range.best < 0         ? common_size(kiln_dim_as_symbol(type->dims[axis]))
-                           : end == KILN_AT_LEAST ? range.min
-                           : end == KILN_AT_MOST  ? range.max
-                                                  : range.best;
+        shape.dims[axis] = range.best < 0 ? common_size(kiln_dim_as_symbol(type->dims[axis]))
+                           : range.max    ? size_at(range, point)
+                                          : 0;
     }
     return shape;
 }
 
-static bool differs_from_best(const kiln_graph *graph, kiln_range_end end) {
+static bool have_same_shapes(const kiln_graph *graph, kiln_range_point a, kiln_range_point b) {
     for (size_t i = 0; i < graph->inputs.count; i++) {
-        kiln_shape best = kiln_sample_shape(graph, i, KILN_AT_BEST);
-        kiln_shape other = kiln_sample_shape(graph, i, end);
-        if (!kiln_shape_equal(&best, &other)) return true;
+        kiln_shape at_a = kiln_sample_shape(graph, i, a), at_b = kiln_sample_shape(graph, i, b);
+        if (!kiln_shape_equal(&at_a, &at_b)) return false;
     }
-    return false;
+    return true;
+}
+
+static bool is_new_point(const kiln_graph *graph, kiln_range_point point) {
+    for (kiln_range_point earlier = KILN_AT_BEST; earlier < point; earlier++) {
+        if (have_same_shapes(graph, earlier, point)) return false;
+    }
+    return true;
 }
 
 static kiln_error *run_on_zeroes(const kiln_graph *graph, kiln_executor *executor,
-                                 kiln_range_end end, kiln_arena *arena) {
+                                 kiln_range_point point, kiln_arena *arena) {
     kiln_argument *inputs = KILN_NEW(arena, kiln_argument, graph->inputs.count);
     kiln_argument *outputs = KILN_NEW(arena, kiln_argument, graph->outputs.count);
     if (!inputs || !outputs) return kiln_out_of_memory();
     for (size_t i = 0; i < graph->inputs.count; i++) {
         kiln_view *view = &inputs[i].view;
-        *view = (kiln_view){graph->main->params.at[i]->type.dtype, kiln_sample_shape(graph, i, end)};
+        *view =
+            (kiln_view){graph->main->params.at[i]->type.dtype, kiln_sample_shape(graph, i, point)};
         if (!kiln_shape_is_valid(&view->shape)) return kiln_out_of_memory();
         view->data = kiln_arena_array(arena, kiln_view_size(view), 1);
         if (!view->data) return kiln_out_of_memory();
@@ -62,12 +75,13 @@ static kiln_error *run_on_zeroes(const kiln_graph *graph, kiln_executor *executo
     return kiln_executor_run(executor, &run);
 }
 
-static kiln_error *tune_at(kiln_engine *engine, kiln_executor *executor, kiln_range_end end) {
+static kiln_error *tune_at(kiln_engine *engine, kiln_executor *executor, kiln_range_point point) {
     kiln_arena arena = {0};
-    kiln_error *error = run_on_zeroes(engine->contents.graph, executor, end, &arena);
+    kiln_error *error = run_on_zeroes(engine->contents.graph, executor, point, &arena);
     kiln_arena_free(&arena);
     kiln_status status = kiln_error_status(error);
-    if (status != KILN_INVALID_ARGUMENT && status != KILN_CANCELLED && status != KILN_OUT_OF_MEMORY) {
+    if (status != KILN_INVALID_ARGUMENT && status != KILN_CANCELLED &&
+        status != KILN_OUT_OF_MEMORY) {
         return error;
     }
     kiln_logf(&engine->log, KILN_LOG_NOTICE,
@@ -82,10 +96,10 @@ kiln_error *kiln_engine_tune(kiln_engine *engine) {
     kiln_executor *executor;
     KILN_TRY(kiln_executor_create(engine->schedule, engine->backend, engine->device, &executor));
     kiln_error *error = NULL;
-    for (kiln_range_end end = KILN_AT_BEST; end <= KILN_AT_MOST && !error; end++) {
-        if (end != KILN_AT_BEST && !differs_from_best(engine->contents.graph, end)) continue;
+    for (int point = KILN_AT_BEST; point < MOST_POINTS && !error; point++) {
+        if (!is_new_point(engine->contents.graph, point)) continue;
         kiln_logf(&engine->log, KILN_LOG_PROGRESS, "tuning kernels");
-        error = tune_at(engine, executor, end);
+        error = tune_at(engine, executor, point);
     }
     kiln_executor_destroy(executor);
     return error;

@@ -7,12 +7,14 @@
 /* What --shape gave for an input's dim, on any input that has it. A fixed size is its own range. */
 kiln_size_range kiln_tuning_range(const kiln_graph *graph, kiln_dim dim);
 
-typedef enum kiln_range_end { KILN_AT_BEST, KILN_AT_LEAST, KILN_AT_MOST } kiln_range_end;
+/* A place in every range: its best size, its least, its greatest, and after that the greatest
+ * divided by 4 again and again, down to the least. */
+typedef enum kiln_range_point { KILN_AT_BEST, KILN_AT_LEAST, KILN_AT_MOST } kiln_range_point;
 
 /* A shape for the graph's input `index`, with a common size where the user gave none. */
-kiln_shape kiln_sample_shape(const kiln_graph *graph, size_t index, kiln_range_end end);
+kiln_shape kiln_sample_shape(const kiln_graph *graph, size_t index, kiln_range_point point);
 
-/* Has the back end plan for the best, least and greatest shapes. */
+/* Has the back end plan for the shapes at each point of the ranges. */
 KILN_MUST_USE kiln_error *kiln_engine_tune(kiln_engine *engine);
 
 #endif

@@ -53,7 +53,7 @@ static int reuse_delay(const kiln_plan *plan) {
 static kiln_error *select_locked(kiln_session *session, kiln_plan *plan) {
     kiln_device *device = session->device;
     KILN_TRY(kiln_cuda_embed_slots(device, plan));
-    if (plan->is_tuning) KILN_TRY(kiln_cuda_tune(session, plan));
+    if (plan->is_tuning && device->target.effort) KILN_TRY(kiln_cuda_tune(session, plan));
     return kiln_cuda_select(device, plan);
 }
 

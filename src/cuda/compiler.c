@@ -97,19 +97,27 @@ static uint64_t disk_key(const kiln_nvrtc *nvrtc, const compile_options *options
     return kiln_hash(kiln_cuda_files_digest, strlen(kiln_cuda_files_digest), key);
 }
 
+static void compile_job(const kiln_nvrtc *nvrtc, const compile_options *options, uint64_t key,
+                        kiln_cuda_job *job) {
+    kiln_text source = {0};
+    kiln_text_puts(&source, "#include \"kernels/prelude.cuh\"\n");
+    kiln_text_puts(&source, job->source);
+    job->error = source.failed ? kiln_out_of_memory() : run_nvrtc(nvrtc, options, source.data, job);
+    kiln_text_free(&source);
+    if (!job->error) kiln_cuda_disk_write("kernel", key, &job->code);
+}
+
+/* Builds that run side by side compile each kernel once between them. */
 static void run_job(const job_queue *queue, kiln_cuda_job *job) {
     compile_options options;
     choose_options(queue->nvrtc, queue->architecture, job->is_portable, &options);
     uint64_t key = disk_key(queue->nvrtc, &options, job->source);
     if (kiln_cuda_disk_read("kernel", key, &job->code)) return;
-
-    kiln_text source = {0};
-    kiln_text_puts(&source, "#include \"kernels/prelude.cuh\"\n");
-    kiln_text_puts(&source, job->source);
-    job->error =
-        source.failed ? kiln_out_of_memory() : run_nvrtc(queue->nvrtc, &options, source.data, job);
-    kiln_text_free(&source);
-    if (!job->error) kiln_cuda_disk_write("kernel", key, &job->code);
+    int lock = kiln_cuda_disk_lock(key);
+    if (!kiln_cuda_disk_read("kernel", key, &job->code)) {
+        compile_job(queue->nvrtc, &options, key, job);
+    }
+    kiln_cuda_disk_unlock(lock);
 }
 
 static void drain(job_queue *queue, const kiln_log *log) {

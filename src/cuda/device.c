@@ -91,6 +91,7 @@ static kiln_error *start_device(kiln_device *device) {
     kiln_cuda_target *target = &device->target;
     KILN_TRY(find_gpu(setup->ordinal, &device->handle));
     KILN_TRY(read_target(device->handle, target));
+    target->effort = setup->effort;
     if (setup->kernels) KILN_TRY(limit_family(setup->kernels, target));
     char model[128] = "";
     KILN_TRY(KILN_CU(cuDeviceGetName, model, sizeof model - 1, device->handle));

@@ -1,9 +1,12 @@
 #include "cuda/disk.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/crc32c.h"
 #include "base/file.h"
@@ -62,4 +65,28 @@ void kiln_cuda_disk_write(const char *kind, uint64_t key, const kiln_text *conte
         kiln_error_free(kiln_file_write(path.data, parts, KILN_COUNT_OF(parts)));
     }
     kiln_text_free(&path);
+}
+
+/* Each key is one byte of an empty file. */
+static int set_lock(int file, short type, off_t start, off_t length) {
+    struct flock range = {.l_type = type, .l_whence = SEEK_SET, .l_start = start, .l_len = length};
+    return fcntl(file, F_OFD_SETLKW, &range);
+}
+
+int kiln_cuda_disk_lock(uint64_t key) {
+    kiln_text path = {0};
+    int file = -1;
+    if (entry_path("lock", 0, &path)) {
+        make_parents(path.data);
+        file = open(path.data, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    }
+    kiln_text_free(&path);
+    while (file >= 0 && set_lock(file, F_WRLCK, (off_t)(key >> 33), 1) && errno == EINTR) continue;
+    return file;
+}
+
+void kiln_cuda_disk_unlock(int lock) {
+    if (lock < 0) return;
+    set_lock(lock, F_UNLCK, 0, 0); /* Closing is not enough: a forked child may share the file. */
+    close(lock);
 }

@@ -9,4 +9,9 @@
 bool kiln_cuda_disk_read(const char *kind, uint64_t key, kiln_text *out);
 void kiln_cuda_disk_write(const char *kind, uint64_t key, const kiln_text *contents);
 
+/* Waits until no other thread or process that shares the cache holds `key`. The result is for
+ * kiln_cuda_disk_unlock(). */
+int kiln_cuda_disk_lock(uint64_t key);
+void kiln_cuda_disk_unlock(int lock);
+
 #endif

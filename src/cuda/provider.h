@@ -28,6 +28,7 @@ typedef struct kiln_cuda_target {
     int shared_per_block; /* In bytes, with the limit raised. */
     int shared_per_multiprocessor;
     int l2_bytes;
+    int effort; /* 0 to 3. More lists more tactics; 0, only the best guesses. */
 } kiln_cuda_target;
 
 /* A provider's own code for one way to run a step. Stored in engines, but only beside the kernels

@@ -89,6 +89,7 @@ void kiln_cuda_timer_stop(kiln_cuda_timer *timer) {
     kiln_cu.cuStreamSynchronize(timer->session->stream);
     if (timer->pool) kiln_cu.cuMemFree(timer->pool);
     if (timer->flush) kiln_cu.cuMemFree(timer->flush);
+    if (timer->has_turn) kiln_cuda_disk_unlock(timer->turn);
     kiln_text_free(&timer->log);
     kiln_arena_free(&timer->arena);
 }
@@ -276,9 +277,16 @@ static kiln_error *run_trial(kiln_cuda_timer *timer, trial *t, float *out_second
     return fault;
 }
 
+static kiln_error *await_turn(kiln_cuda_timer *timer) {
+    timer->turn = kiln_cuda_disk_lock(KILN_CUDA_TIMING_LOCK);
+    timer->has_turn = true;
+    return read_stored_times(timer);
+}
+
 kiln_error *kiln_cuda_time(kiln_cuda_timer *timer, const kiln_cuda_recipe *recipe,
                            float *out_seconds) {
     uint64_t key = recipe_key(timer, recipe);
+    if (!timer->has_turn && !kiln_cuda_timer_knows(timer, recipe)) KILN_TRY(await_turn(timer));
     const stored_time *known = kiln_map_get(&timer->times, &key, sizeof key);
     if (known || !recipe->launches.count) {
         *out_seconds = known ? (float)known->seconds : 0;

@@ -4,7 +4,7 @@
 
 #include "cuda/session.h"
 
-enum { KILN_CUDA_TIMER_ROUNDS = 3 };
+enum { KILN_CUDA_TIMER_ROUNDS = 3, KILN_CUDA_TIMING_LOCK = 0 };
 
 typedef struct kiln_cuda_timer {
     kiln_session *session;
@@ -14,6 +14,8 @@ typedef struct kiln_cuda_timer {
     kiln_text log; /* What `times` holds, as it is stored. */
     size_t stored_size;
     uint64_t disk_key;
+    int turn; /* The disk lock that keeps other builds from timing meanwhile. */
+    bool has_turn;
     kiln_cuda_address pool, flush;
     size_t pool_size;
     void *events[KILN_CUDA_TIMER_ROUNDS][2];
@@ -25,8 +27,9 @@ void kiln_cuda_timer_stop(kiln_cuda_timer *timer);
 
 /* True if an equal recipe was timed before, so that this one need not even be compiled. */
 bool kiln_cuda_timer_knows(const kiln_cuda_timer *timer, const kiln_cuda_recipe *recipe);
-/* The seconds that the recipe takes among other kernels. Infinity, with a notice, if the driver
- * refuses to launch it. */
+/* The seconds that the recipe takes among other kernels. The first real timing waits for the
+ * other builds that are timing, and makes later ones wait until the timer stops. Infinity, with a
+ * notice, if the driver refuses to launch it. */
 KILN_MUST_USE kiln_error *kiln_cuda_time(kiln_cuda_timer *timer, const kiln_cuda_recipe *recipe,
                                          float *out_seconds);
 

@@ -88,6 +88,14 @@ static kiln_error *compile_candidates(tuner *t) {
     return kiln_cuda_library_compile(&t->device->library);
 }
 
+static void report(const tuner *t, const contest *c, const candidate *entrant) {
+    const kiln_cuda_recipe *recipe = &entrant->choice.recipe;
+    kiln_logf(&t->device->setup.log, KILN_LOG_PROGRESS,
+              "timing GPU kernels (step %d of %zu): %s %llx takes %.2f us", c->step->index + 1,
+              t->count, recipe->launches.count ? recipe->launches.at[0].entry : "nothing",
+              (unsigned long long)entrant->choice.tactic, 1e6 * (double)entrant->seconds);
+}
+
 static kiln_error *time_candidates(tuner *t, contest *c) {
     for (size_t i = 0; i < c->candidates.count; i++) {
         candidate *entrant = &c->candidates.at[i];
@@ -97,6 +105,7 @@ static kiln_error *time_candidates(tuner *t, contest *c) {
             KILN_TRY_NOTE(kiln_cuda_time(&t->timer, recipe, &entrant->seconds),
                           "timing tactic %llx", (unsigned long long)entrant->choice.tactic);
             if (isinf(entrant->seconds)) continue;
+            report(t, c, entrant);
         }
         if (recipe->merged.count) continue;
         if (!c->alone || entrant->seconds < c->alone->seconds) c->alone = entrant;
@@ -160,15 +169,11 @@ static kiln_error *run_contests(tuner *t, const kiln_plan *plan) {
     KILN_TRY(compile_candidates(t));
     for (size_t s = 0; s < t->count; s++) {
         contest *c = &t->contests[s];
-        if (c->is_timed) {
-            kiln_logf(&t->device->setup.log, KILN_LOG_PROGRESS,
-                      "timing GPU kernels (step %zu of %zu)", s + 1, t->count);
-        }
         KILN_TRY(kiln_error_at_node(time_candidates(t, c), c->step->node));
     }
     while (claim_best_merge(t)) continue;
     for (size_t s = 0; s < t->count; s++) KILN_TRY(record_winners(t, &t->contests[s]));
-    return kiln_cuda_library_compile(&t->device->library);
+    return NULL;
 }
 
 kiln_error *kiln_cuda_tune(kiln_session *session, const kiln_plan *plan) {
@@ -177,5 +182,5 @@ kiln_error *kiln_cuda_tune(kiln_session *session, const kiln_plan *plan) {
     if (!error) error = run_contests(&t, plan);
     kiln_cuda_timer_stop(&t.timer);
     kiln_arena_free(&t.arena);
-    return error;
+    return error ? error : kiln_cuda_library_compile(&t.device->library);
 }

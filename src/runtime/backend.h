@@ -17,6 +17,7 @@ typedef struct kiln_device_setup {
     const char *kernels; /* NULL, or a family's name; one that is none is an error. */
     uint64_t workspace;  /* A cap on any step's scratch plus all derived weights. 0: none. */
     kiln_bytes cache;    /* What `save_cache` wrote, or nothing. It outlives the device. */
+    int effort;          /* 0 to 3: how hard a build searches for the fastest kernels. */
     bool is_building;
 } kiln_device_setup;
 

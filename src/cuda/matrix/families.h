@@ -29,7 +29,7 @@ typedef struct kiln_matrix_family {
     /* False declines the step. */
     bool (*describe)(const kiln_cuda_target *target, const kiln_step *step, kiln_variant variant,
                      kiln_cuda_recipe *recipe);
-    int trials; /* How many of its variants are worth timing. */
+    int trials; /* How many of its variants are worth timing at the default effort. */
 } kiln_matrix_family;
 
 extern const kiln_matrix_family kiln_stem_family, kiln_depthwise_family, kiln_hopper_family,

@@ -26,6 +26,11 @@ static kiln_cuda_tactic encode(size_t family, kiln_variant variant) {
            (uint32_t)variant.blocks << 8 | variant.flags;
 }
 
+static int trials_of(const kiln_matrix_family *family, int effort) {
+    static const int thirds[] = {0, 1, 3, 9};
+    return (int)kiln_max(kiln_ceil_div((int64_t)family->trials * thirds[effort], 3), 1);
+}
+
 static int list(const kiln_cuda_target *target, const kiln_step *step, kiln_cuda_tactic *out) {
     if (target->family == KILN_CUDA_GENERIC) return 0;
     int count = 0;
@@ -35,7 +40,7 @@ static int list(const kiln_cuda_target *target, const kiln_step *step, kiln_cuda
         kiln_shortlist shortlist;
         shortlist.count = 0;
         families[i]->list(target, step, &shortlist);
-        int64_t taken = kiln_min(shortlist.count, families[i]->trials);
+        int64_t taken = kiln_min(shortlist.count, trials_of(families[i], target->effort));
         for (int j = 0; j < taken && count < KILN_CUDA_MAX_TACTICS; j++) {
             out[count++] = encode(i, shortlist.at[j].variant);
         }

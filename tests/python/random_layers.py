@@ -1,0 +1,186 @@
+"""Seeded models of many independent, oddly shaped layers, for the GPU's matrix kernels."""
+
+import math
+from random import Random
+
+import numpy as np
+
+from support import make_model, node, random
+
+
+class Layers:
+    """Each method of KINDS adds one branch, with an input and an output of its own."""
+
+    def __init__(self, seed):
+        self.choices = Random(seed)
+        self.nodes, self.inputs, self.outputs, self.weights = [], {}, [], {}
+
+    def pick(self, *options):
+        return self.choices.choice(options)
+
+    def model(self):
+        return make_model(self.nodes, self.inputs, self.outputs, self.weights, opset=20)
+
+    def feed(self, batch):
+        return {
+            name: random(*(batch if size == "batch" else size for size in shape), seed=seed)
+            for seed, (name, shape) in enumerate(self.inputs.items())
+        }
+
+    def input(self, *shape):
+        name = f"x{len(self.inputs)}"
+        self.inputs[name] = ["batch", *shape]
+        return name
+
+    def constant(self, array):
+        name = f"w{len(self.weights)}"
+        self.weights[name] = np.asarray(array)
+        return name
+
+    def weight(self, *shape, fan_in=1):
+        return self.constant(random(*shape, seed=len(self.weights)) * np.float32(fan_in**-0.5))
+
+    def op(self, kind, *inputs, **attributes):
+        self.nodes.append(node(kind, inputs, [f"t{len(self.nodes)}"], **attributes))
+        return self.nodes[-1].output[0]
+
+    def reshape(self, x, *shape):
+        return self.op("Reshape", x, self.constant(shape))
+
+    def conv(self, x, channels, filters, kernel=(1, 1), group=1, **attributes):
+        depth = channels // group
+        weights = self.weight(filters, depth, *kernel, fan_in=depth * math.prod(kernel))
+        bias = [self.weight(filters, fan_in=9)] * self.pick(0, 1, 1, 1)
+        return self.op("Conv", x, weights, *bias, group=group, **attributes)
+
+    def linear(self, x, depth, width):
+        product = self.op("MatMul", x, self.weight(depth, width, fan_in=depth))
+        return self.op("Add", product, self.weight(width, fan_in=9))
+
+    def activated(self, x):
+        kind = self.pick("Identity", "Relu", "Relu", "Gelu", "HardSwish", "silu")
+        return self.op("Mul", x, self.op("Sigmoid", x)) if kind == "silu" else self.op(kind, x)
+
+    def end_picture(self, x, channels, rank=2):
+        """A last layer stores float32, so another must follow the one under test."""
+        self.outputs.append(self.conv(self.op("Abs", x), channels, 8, [1] * rank))
+
+    def window(self, rank):
+        kernel = [self.pick(1, 2, 3, 3, 5 if rank < 3 else 1) for _ in range(rank)]
+        dilations = [self.pick(1, 1, 2) for _ in range(rank)]
+        extents = [(k - 1) * d + 1 for k, d in zip(kernel, dilations)]
+        sizes = [extent + self.choices.randrange(14 if rank < 3 else 3) for extent in extents]
+        return sizes, {
+            "kernel": kernel,
+            "dilations": dilations,
+            "strides": [self.pick(1, 1, 1, 2, 3) for _ in range(rank)],
+            "pads": [self.pick(0, 1, 2) for _ in range(2 * rank)],
+        }
+
+    def convolution(self):
+        rank, group = self.pick(1, 2, 2, 2, 2, 3), self.pick(1, 1, 1, 2, 8)
+        channels = group * self.pick(4, 5, 8, 24, 64 // group, 72 // group)
+        filters = group * self.pick(3, 8, 24, 136 // group)
+        sizes, window = self.window(rank)
+        y = self.conv(self.input(channels, *sizes), channels, filters, group=group, **window)
+        if self.pick(False, False, True):
+            y = self.op("Mul", y, self.input(self.pick(1, filters), *[1] * rank))
+        self.end_picture(self.activated(y), filters, rank)
+
+    def depthwise(self):
+        channels, (sizes, window) = self.pick(5, 6, 24, 72), self.window(2)
+        y = self.conv(self.input(channels, *sizes), channels, channels, group=channels, **window)
+        self.end_picture(self.activated(y), channels)
+
+    def transposed(self):
+        channels, filters, stride = self.pick(6, 16, 72), self.pick(5, 24), self.pick(2, 3)
+        kernel = stride + self.pick(0, 0, 1)
+        x = self.input(channels, self.pick(3, 5), self.pick(5, 16))
+        weights = self.weight(channels, filters, kernel, kernel, fan_in=channels)
+        y = self.op("ConvTranspose", x, weights, self.weight(filters), strides=[stride] * 2)
+        self.end_picture(self.activated(y), filters)
+
+    def residual(self):
+        """Two blocks, one with a shortcut to fold, that end in parts of one Concat."""
+        channels, width, strides = self.pick(24, 64), self.pick(40, 128), [self.pick(1, 2)] * 2
+        x = self.input(channels, self.pick(9, 30), self.pick(13, 31))
+        y = self.op("Relu", self.conv(x, channels, 32, (3, 3), pads=[1] * 4, strides=strides))
+        shortcut = self.conv(x, channels, width, strides=strides)
+        y = self.op("Relu", self.op("Add", self.conv(y, 32, width), shortcut))
+        z = self.activated(self.op("Add", self.conv(y, width, width, (3, 3), pads=[1] * 4), y))
+        self.outputs.append(self.conv(self.op("Concat", y, z, axis=1), 2 * width, 8))
+
+    def stem(self):
+        channels, filters = self.pick(1, 3, 3, 4), self.pick(16, 24, 64, 96)
+        kernel, stride, pad = self.pick((3, 1, 1), (3, 2, 0), (5, 2, 2), (7, 2, 3), (8, 8, 0))
+        x = self.input(channels, self.pick(24, 37), self.pick(32, 51))
+        if self.pick(False, True):
+            x = self.op("Sub", x, self.weight(channels, 1, 1))
+        y = self.conv(x, channels, filters, [kernel] * 2, strides=[stride] * 2, pads=[pad] * 4)
+        y, size = self.activated(y), self.pick(0, 2, 3, 3)
+        if size:
+            pool = {"pads": [self.pick(0, size - 2)] * 4, "ceil_mode": self.pick(0, 1)}
+            y = self.op("MaxPool", y, kernel_shape=[size] * 2, strides=[2, 2], **pool)
+        self.outputs.append(self.conv(y, filters, 8))
+
+    def bottleneck(self):
+        channels, hidden = self.pick(16, 24), self.pick(40, 96)
+        kernel, stride = self.pick(3, 3, 5), self.pick(1, 2)
+        x = self.input(channels, self.pick(50, 75), self.pick(57, 64))
+        window = {"strides": [stride] * 2, "pads": [kernel // 2] * 4}
+        y = self.activated(self.conv(x, channels, hidden))
+        y = self.activated(self.conv(y, hidden, hidden, [kernel] * 2, hidden, **window))
+        y = self.conv(y, hidden, channels)
+        self.end_picture(self.op("Add", y, x) if stride == 1 else y, channels)
+
+    def matmul(self):
+        rows, depth, width = self.pick(1, 7, 136), self.pick(3, 24, 70, 520), self.pick(1, 9, 200)
+        if self.pick(False, True):
+            y = self.linear(self.input(rows, depth), depth, width)
+        else:
+            a = self.pick(
+                lambda: self.input(3, rows, depth),
+                lambda: self.op("Transpose", self.input(3, depth, rows), perm=[0, 1, 3, 2]),
+            )()
+            y = self.op("MatMul", a, self.input(self.pick(1, 3), depth, width))
+        self.outputs.append(self.linear(self.op("Abs", self.activated(y)), width, 8))
+
+    def attention(self):
+        tokens, heads, depth = self.pick(5, 64, 130, 197), self.pick(2, 3), self.pick(32, 40, 64)
+        x = self.input(tokens, 48)
+
+        def projected(*perm):
+            split = self.reshape(self.linear(x, 48, heads * depth), 0, 0, heads, depth)
+            return self.op("Transpose", split, perm=perm)
+
+        scores = self.op("MatMul", projected(0, 2, 1, 3), projected(0, 2, 3, 1))
+        scores = self.op("Mul", scores, self.constant(np.float32(depth**-0.5)))
+        mask = self.pick(None, "keys", "pairs", "causal")
+        if mask == "causal":
+            later = np.triu(np.full((tokens, tokens), -np.inf, np.float32), 1)
+            scores = self.op("Add", scores, self.constant(later))
+        elif mask:
+            scores = self.op("Add", scores, self.input(1, 1 if mask == "keys" else tokens, tokens))
+        y = self.op("MatMul", self.op("Softmax", scores, axis=-1), projected(0, 2, 1, 3))
+        y = self.reshape(self.op("Transpose", y, perm=[0, 2, 1, 3]), 0, 0, heads * depth)
+        self.outputs.append(self.linear(y, heads * depth, 8))
+
+
+KINDS = (
+    "convolution",
+    "depthwise",
+    "transposed",
+    "residual",
+    "stem",
+    "bottleneck",
+    "matmul",
+    "attention",
+)
+
+
+def random_layers(kinds, count, seed=0):
+    layers = Layers(seed)
+    for kind in kinds:
+        for _ in range(count):
+            getattr(layers, kind)()
+    return layers
