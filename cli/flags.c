@@ -170,6 +170,8 @@ const cli_flag cli_flags[] = {
     {"--drop-gpu-code", NULL, CLI_OPEN_FLAGS, FIELD(drop_gpu_code), NULL,
      "Ignore the file's GPU code and compile it again."},
 
+    {"--plugin", "LIBRARY.so", CLI_COMMON_FLAGS, FIELD(plugins), cli_append_word,
+     "Load custom operators, which a model or an engine needs."},
     {"--quiet", NULL, CLI_COMMON_FLAGS, FIELD(quiet), NULL,
      "Leave out progress and remarks. Notices still show.", "-q"},
     {"--help", NULL, CLI_COMMON_FLAGS, FIELD(help), NULL, "Print this help.", "-h"},

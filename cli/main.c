@@ -77,7 +77,11 @@ static int run_command(const cli_command *command, char **words, int count, cli_
         return status;
     }
     int status = 0;
-    kiln_error *error = command->run(options, &status);
+    kiln_error *error = NULL;
+    for (size_t i = 0; !error && i < options->plugins.count; i++) {
+        error = kiln_plugin_load(options->plugins.at[i]);
+    }
+    if (!error) error = command->run(options, &status);
     if (!error && (fflush(stdout) || ferror(stdout))) error = kiln_file_error("write", "stdout");
     return error ? fail(command, error) : status;
 }

@@ -7,6 +7,7 @@
 #include "kiln/describe.h"
 #include "kiln/engine.h"
 #include "kiln/error.h"
+#include "kiln/plugin.h"
 #include "kiln/tensor.h"
 
 #define KILN_VERSION "0.1.0"

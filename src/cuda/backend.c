@@ -82,6 +82,7 @@ const kiln_backend kiln_cuda_backend = {
     .close = kiln_cuda_close,
     .save_cache = save_cache,
     .target_name = target_name,
+    .runs_on_host = kiln_cuda_runs_on_host,
     .create_session = kiln_cuda_create_session,
     .destroy_session = kiln_cuda_destroy_session,
     .enter = kiln_cuda_enter,

@@ -41,6 +41,7 @@ static kiln_error *deliver_staged(kiln_session *session, const kiln_cuda_externa
 static kiln_error *bind_entries(kiln_cuda_run *run) {
     for (size_t i = 0; i < run->entries.count; i++) {
         kiln_cuda_entry *entry = &run->entries.at[i];
+        if (!entry->command.launch) continue;
         bool changed = false;
         kiln_error *error = kiln_cuda_command_bind(&entry->command, run->bases, &changed);
         if (!error && changed && run->executable) {
@@ -54,20 +55,26 @@ static kiln_error *bind_entries(kiln_cuda_run *run) {
     return NULL;
 }
 
-static kiln_error *launch_entries(const kiln_session *session, const kiln_cuda_run *run) {
+static kiln_error *launch(kiln_session *session, const kiln_cuda_run *run,
+                          const kiln_cuda_entry *entry, bool may_overlap) {
+    if (!entry->command.launch) return kiln_cuda_run_plugin(session, run, entry);
+    return kiln_cuda_command_launch(&entry->command, session->stream,
+                                    may_overlap && !run->has_plugins);
+}
+
+static kiln_error *launch_entries(kiln_session *session, const kiln_cuda_run *run) {
     for (size_t i = 0; i < run->entries.count; i++) {
         const kiln_cuda_entry *entry = &run->entries.at[i];
-        KILN_TRY(kiln_error_at_node(kiln_cuda_command_launch(&entry->command, session->stream, i),
-                                    entry->step->node));
+        KILN_TRY(kiln_error_at_node(launch(session, run, entry, i), entry->step->node));
     }
     return NULL;
 }
 
-static kiln_error *time_entry(const kiln_session *session, const kiln_cuda_entry *entry,
-                              void *const *events) {
+static kiln_error *time_entry(kiln_session *session, const kiln_cuda_run *run,
+                              const kiln_cuda_entry *entry, void *const *events) {
     float milliseconds = 0;
     KILN_TRY(KILN_CU(cuEventRecord, events[0], session->stream));
-    KILN_TRY(kiln_cuda_command_launch(&entry->command, session->stream, false));
+    KILN_TRY(launch(session, run, entry, false));
     KILN_TRY(KILN_CU(cuEventRecord, events[1], session->stream));
     KILN_TRY(KILN_CU(cuEventSynchronize, events[1]));
     KILN_TRY(KILN_CU(cuEventElapsedTime, &milliseconds, events[0], events[1]));
@@ -75,14 +82,14 @@ static kiln_error *time_entry(const kiln_session *session, const kiln_cuda_entry
     return NULL;
 }
 
-static kiln_error *time_entries(const kiln_session *session, const kiln_cuda_run *run) {
+static kiln_error *time_entries(kiln_session *session, const kiln_cuda_run *run) {
     void *events[2] = {NULL, NULL};
     kiln_error *error = KILN_CU(cuEventCreate, &events[0], 0);
     if (!error) error = KILN_CU(cuEventCreate, &events[1], 0);
     for (size_t i = 0; i < run->entries.count; i++) run->entries.at[i].step->seconds = 0;
     for (size_t i = 0; !error && i < run->entries.count; i++) {
         const kiln_cuda_entry *entry = &run->entries.at[i];
-        error = kiln_error_at_node(time_entry(session, entry, events), entry->step->node);
+        error = kiln_error_at_node(time_entry(session, run, entry, events), entry->step->node);
     }
     for (int i = 0; i < 2; i++) {
         if (events[i]) kiln_cu.cuEventDestroy(events[i]);
@@ -91,8 +98,8 @@ static kiln_error *time_entries(const kiln_session *session, const kiln_cuda_run
 }
 
 static kiln_error *enqueue(kiln_session *session, kiln_cuda_run *run) {
-    bool replays = run->has_run && kiln_cu.has_graphs && !session->is_in_capture &&
-                   run->entries.count >= MIN_GRAPH_LAUNCHES;
+    bool replays = run->has_run && !run->has_plugins && kiln_cu.has_graphs &&
+                   !session->is_in_capture && run->entries.count >= MIN_GRAPH_LAUNCHES;
     run->has_run = true;
     if (!replays) return launch_entries(session, run);
     if (!run->executable) KILN_TRY(kiln_cuda_capture_run(session, run));

@@ -2,6 +2,7 @@
 #include "cuda/run.h"
 #include "cuda/select.h"
 #include "ir/infer.h"
+#include "ops/plugin.h"
 
 typedef struct preparer {
     kiln_session *session;
@@ -65,7 +66,22 @@ static kiln_error *place_buffer(preparer *p, const kiln_step *step, size_t count
     return NULL;
 }
 
+static kiln_error *prepare_plugin(preparer *p, kiln_step *step) {
+    int count = step->node->input_count + step->node->output_count;
+    kiln_cuda_command command = {.places =
+                                     KILN_NEW(&p->plan->memory, kiln_cuda_place, (size_t)count)};
+    if (!command.places) return kiln_out_of_memory();
+    for (int i = 0; i < count; i++) {
+        const kiln_slot *slot = kiln_cuda_operand(step, i);
+        if (slot->size) KILN_TRY(place_slot(p, step, slot, &command.places[i]));
+    }
+    p->run->has_plugins = true;
+    KILN_TRY_PUSH(&p->plan->memory, &p->run->entries, (kiln_cuda_entry){command, step});
+    return NULL;
+}
+
 static kiln_error *prepare_step(preparer *p, kiln_step *step) {
+    if (step->node->op == &kiln_op_plugin) return prepare_plugin(p, step);
     const kiln_cuda_recipe *recipe = &((const kiln_cuda_choice *)step->kernel)->recipe;
     kiln_arena *arena = &p->plan->memory;
     size_t counters =

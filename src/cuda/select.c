@@ -3,6 +3,7 @@
 #include "cuda/launch.h"
 #include "cuda/plain/plain.h"
 #include "ir/infer.h"
+#include "ops/plugin.h"
 
 static bool is_within_limits(const kiln_device *device, const kiln_cuda_recipe *recipe) {
     for (size_t i = 0; i < recipe->launches.count; i++) {
@@ -107,8 +108,10 @@ kiln_error *kiln_cuda_choose(kiln_device *device, const kiln_step *step, kiln_ar
                                      out->origin != KILN_CUDA_FROM_PROVIDER);
 }
 
-static const char *name_of(kiln_arena *arena, const kiln_cuda_choice *choice) {
+static const char *name_of(kiln_arena *arena, const kiln_step *step,
+                           const kiln_cuda_choice *choice) {
     const kiln_cuda_recipe *recipe = &choice->recipe;
+    if (step->node->op == &kiln_op_plugin) return kiln_plugin_of(step->node->attrs)->name;
     if (!recipe->launches.count) return "in place";
     const char *entry = recipe->launches.at[recipe->launches.count - 1].entry;
     if (choice->origin == KILN_CUDA_FROM_PLAIN) return entry;
@@ -124,7 +127,7 @@ static kiln_error *select_step(kiln_device *device, kiln_plan *plan, kiln_step *
     KILN_TRY(kiln_cuda_choose(device, step, &plan->memory, choice));
     const kiln_cuda_recipe *recipe = &choice->recipe;
     step->kernel = choice;
-    step->kernel_name = name_of(&plan->memory, choice);
+    step->kernel_name = name_of(&plan->memory, step, choice);
     step->scratch_size = recipe->scratch_size;
     for (size_t i = 0; i < recipe->merged.count; i++) recipe->merged.at[i]->merged_into = step;
     KILN_TRY(kiln_cuda_reserve_workspace(device, recipe));

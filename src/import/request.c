@@ -155,6 +155,7 @@ kiln_error *kiln_import_check_supported(const kiln_import_request *request) {
         if (tally->count > 1) kiln_text_printf(&text, " and %zu more", tally->count - 1);
         kiln_text_puts(&text, "\n");
     }
-    kiln_text_puts(&text, "Stop before such a node with --output, or start after it with --cut.");
+    kiln_text_puts(&text, "Stop before such a node with --output, start after it with --cut, or "
+                          "give your own operator with --plugin.");
     return kiln_text_to_error(&text, KILN_UNSUPPORTED);
 }

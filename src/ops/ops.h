@@ -56,6 +56,7 @@ enum {
     KILN_OP_LIST_STACK = 57,
     KILN_OP_LIST_UNSTACK = 58,
     KILN_OP_DETECT = 59,
+    KILN_OP_PLUGIN = 60, /* See ops/plugin.h. */
     KILN_OP_ID_LIMIT
 };
 

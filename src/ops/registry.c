@@ -1,5 +1,6 @@
 /* Finding an operator by the id that engine files store. */
 #include "ops/ops.h"
+#include "ops/plugin.h"
 
 static const kiln_op_def *const ops[KILN_OP_ID_LIMIT] = {
     [KILN_OP_YIELD] = &kiln_op_yield,
@@ -50,6 +51,7 @@ static const kiln_op_def *const ops[KILN_OP_ID_LIMIT] = {
     [KILN_OP_LIST_STACK] = &kiln_op_list_stack,
     [KILN_OP_LIST_UNSTACK] = &kiln_op_list_unstack,
     [KILN_OP_DETECT] = &kiln_op_detect,
+    [KILN_OP_PLUGIN] = &kiln_op_plugin,
 };
 
 const kiln_op_def *kiln_op_by_id(int id) {

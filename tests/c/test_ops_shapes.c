@@ -24,7 +24,8 @@ static void test_every_operator_has_an_id_and_a_case(void) {
         CHECK(op && op->id == id && op->infer);
         bool has_case = false;
         for (size_t i = 0; i < KILN_COUNT_OF(valid_cases); i++) has_case |= valid_cases[i].op == op;
-        CHECK((op->traits & KILN_TRAIT_LIST) || (has_case && op->reference));
+        CHECK((op->traits & KILN_TRAIT_LIST) || id == KILN_OP_PLUGIN ||
+              (has_case && op->reference));
     }
 }
 

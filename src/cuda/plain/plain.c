@@ -56,7 +56,7 @@ void kiln_cuda_describe_plain(const kiln_cuda_writer *writer) {
     kiln_cuda_write_fn *write = operators[writer->step->node->op->id].write;
     if (write) {
         write(writer);
-    } else {
+    } else if (writer->step->node->op->id != KILN_OP_PLUGIN) { /* A plugin brings its own. */
         writer->recipe->is_declined = true;
     }
 }

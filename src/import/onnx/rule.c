@@ -14,7 +14,7 @@ const kiln_onnx_rule *kiln_onnx_find_rule(const char *name) {
             if (rule->name[0] == name[0] && strcmp(rule->name, name) == 0) return rule;
         }
     }
-    return NULL;
+    return kiln_onnx_find_custom_rule(name);
 }
 
 const char *kiln_onnx_operator_name(size_t index) {
