@@ -32,11 +32,7 @@ SUITE = (
     "yolov8s",
     "unet",
 )
-PEERS = {
-    "fp32": ("ONNX Runtime", "OpenVINO"),
-    "fp16": ("ONNX Runtime", "OpenVINO"),
-    "bf16": ("OpenVINO",),
-}
+PEERS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 5e-2}
 # The threads of the runtime that ran last keep spinning for a while.
 PAUSE_SECONDS = 0.15
@@ -95,11 +91,14 @@ def variants_of(setup: Setup, options: argparse.Namespace) -> dict[str, Setup]:
 
 def compare_speed(label: str, setup: Setup, feed: Feed, options: argparse.Namespace) -> bool:
     """Prints one row. False if Kiln's outputs are wrong."""
-    peers, variants = PEERS[setup.precision], variants_of(setup, options)
+    peers, variants = options.peers, variants_of(setup, options)
     runs = {name: cpu_peers.open_runtime(name, setup, feed) for name in ("Kiln", *peers)}
     runs |= {name: cpu_peers.open_kiln(variant) for name, variant in variants.items()}
     expected = (runs.get("ONNX Runtime") or cpu_peers.open_onnxruntime(setup))(feed)
     errors = {name: relative_error(run(feed), expected) for name, run in runs.items()}
+    for peer in peers:
+        if not errors[peer] <= TOLERANCES[setup.precision]:
+            print(f"{label}: {peer}'s error is {errors[peer]:.1e}", file=sys.stderr)
     times = time_in_turns(runs, feed, options.rounds, options.seconds)
     ratio = min(times[peer] for peer in peers) / times["Kiln"]
     error = float(np.max([errors[name] for name in ("Kiln", *variants)]))
@@ -108,16 +107,13 @@ def compare_speed(label: str, setup: Setup, feed: Feed, options: argparse.Namesp
         *(f"{ms:.2f}" for ms in times.values()),
         f"{ratio:.2f}",
         f"{error:.1e}",
-        f"{errors['OpenVINO']:.1e}",
     )
     return error <= TOLERANCES[setup.precision]
 
 
-def compare_cold_starts(label: str, setup: Setup, feed: Path, rounds: int) -> None:
-    samples: dict[str, list[dict[str, float]]] = {
-        name: [] for name in ("Kiln", *PEERS[setup.precision])
-    }
-    for _ in range(rounds):
+def compare_cold_starts(label: str, setup: Setup, feed: Path, options: argparse.Namespace) -> None:
+    samples: dict[str, list[dict[str, float]]] = {name: [] for name in ("Kiln", *options.peers)}
+    for _ in range(options.rounds):
         for name, found in samples.items():
             command = [sys.executable, cpu_peers.__file__, name, json.dumps(asdict(setup)), feed]
             found.append(json.loads(subprocess.check_output(command)))
@@ -136,10 +132,11 @@ def parse_options() -> argparse.Namespace:
     add("--threads", type=int, default=2)
     add(
         "--precision",
-        choices=PEERS,
+        choices=TOLERANCES,
         default="fp32",
-        help="fp16 is about stored weights: the peers run FP32",
+        help="ONNX Runtime always runs FP32, and OpenVINO does for fp16",
     )
+    add("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     add(
         "--also-kernels",
         nargs="+",
@@ -158,7 +155,9 @@ def parse_options() -> argparse.Namespace:
     add("--rounds", type=int, default=3)
     add("--seconds", type=float, default=0.5, help="of each runtime's turn in a round")
     add("--models", type=Path, default=Path("build/models"), help="where exported models are kept")
-    return parser.parse_args()
+    options = parser.parse_args()
+    options.peers = [PEERS[peer] for peer in options.peers]
+    return options
 
 
 def main() -> int:
@@ -173,13 +172,12 @@ def main() -> int:
                 tensorkiln.build(model, options.precision, "cpu").save(engine)
             return Setup(str(model), str(engine), options.threads, options.precision), feed
 
-        runtimes = ("Kiln", *PEERS[options.precision], *variants_of(Setup("", "", 1), options))
+        runtimes = ("Kiln", *options.peers, *variants_of(Setup("", "", 1), options))
         print_header(
             "Model, batch",
             *(f"{name} (ms)" for name in runtimes),
             "Kiln's speed",
             "Kiln's error",
-            "OpenVINO's error",
         )
         for name in options.names:
             for batch in options.batch:
@@ -188,7 +186,7 @@ def main() -> int:
         if options.cold:
             print_header("Cold start", "Open (ms)", "First result (ms)", "Peak memory (MB)")
         for name in options.cold:
-            compare_cold_starts(name, *prepare(name, 1), options.rounds)
+            compare_cold_starts(name, *prepare(name, 1), options)
     if not is_right:
         print(f"Kiln's error is above {TOLERANCES[options.precision]}", file=sys.stderr)
     return 0 if is_right else 1

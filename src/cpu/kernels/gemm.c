@@ -1,141 +1,186 @@
 /* The matrix product: tiles of TILE_ROWS x TILE_PANELS panels, whose sums stay in registers. */
 #include "cpu/kernels/vector.h"
 
-enum { TILE_VECTORS = TILE_PANELS * PANEL_VECTORS, TILE_COLUMNS = TILE_PANELS * KILN_PANEL };
+enum {
+    TILE_VECTORS = TILE_PANELS * PANEL_VECTORS,
+    TILE_COLUMNS = TILE_PANELS * KILN_PANEL,
+    LINE = 16 /* Floats in a cache line. */
+};
 
-typedef struct tile {
-    int64_t row, column;
-    const char *lookahead;
-    int64_t lookahead_step;
-} tile;
+/* Walks through a block's lookahead, of which each tile takes a share. */
+typedef struct prefetcher {
+    const char *run;
+    int64_t stride;
+    int runs_left, tiles_per_run, tile_in_run;
+    int64_t step, share; /* Bytes for each step of the depth, and for each tile. */
+} prefetcher;
+
+/* Tiles of one size, one below the other. */
+typedef struct stack {
+    int64_t row, column, count;
+    prefetcher ahead;
+} stack;
 
 typedef vec tile_sums[TILE_ROWS][TILE_VECTORS];
 
+/* Constants in each specialised function. */
+typedef struct tile_size {
+    int rows, panels;
+} tile_size;
+
 /* Only a tile's last panel can be cut short. */
-INLINE int64_t lanes_in(const kiln_gemm_block *block, int64_t column, int v, int panels) {
-    return v < (panels - 1) * PANEL_VECTORS ? LANES : block->columns - column - v * LANES;
+INLINE int64_t lanes_in(tile_size size, int v, int64_t columns) {
+    return v < (size.panels - 1) * PANEL_VECTORS ? LANES : columns - v * LANES;
 }
 
-INLINE void start_sums(const kiln_gemm_block *block, const tile *at, tile_sums sums, int rows,
-                       int panels) {
-    const float *c = block->c + at->row * block->c_pitch + at->column;
-    if (block->accumulates) {
-        UNROLL for (int r = 0; r < rows; r++, c += block->c_pitch) {
-            UNROLL for (int v = 0; v < panels * PANEL_VECTORS; v++) {
-                sums[r][v] = load_some(c + v * LANES, lanes_in(block, at->column, v, panels));
-            }
-        }
-        return;
-    }
-    UNROLL for (int v = 0; v < panels * PANEL_VECTORS; v++) {
-        vec bias =
-            bias_of(&block->finish, at->column + v * LANES, lanes_in(block, at->column, v, panels));
-        UNROLL for (int r = 0; r < rows; r++) sums[r][v] = bias;
+#define EACH_VECTOR(v, size) UNROLL for (int v = 0; v < (size).panels * PANEL_VECTORS; v++)
+#define EACH_ROW(r, size) UNROLL for (int r = 0; r < (size).rows; r++)
+
+INLINE void start_from_bias(tile_sums sums, tile_size size, const float *bias, int64_t columns) {
+    EACH_VECTOR(v, size) {
+        vec first = bias ? load_some(bias + v * LANES, lanes_in(size, v, columns)) : splat(0);
+        EACH_ROW(r, size) sums[r][v] = first;
     }
 }
 
-INLINE void prefetch_tile(const float *base, int64_t pitch, const tile *at, int rows, int panels) {
-    base += at->row * pitch + at->column;
-    UNROLL for (int r = 0; r < rows; r++, base += pitch) {
-        UNROLL for (int p = 0; p < panels; p++) __builtin_prefetch(base + p * KILN_PANEL);
+INLINE void add_tile(tile_sums sums, tile_size size, const float *from, int64_t pitch,
+                     int64_t columns) {
+    EACH_ROW(r, size) {
+        EACH_VECTOR(v, size) sums[r][v] += load_some(from + v * LANES, lanes_in(size, v, columns));
+        from += pitch;
     }
 }
 
-INLINE void add_products(const kiln_gemm_block *block, const tile *at, tile_sums sums, int rows,
-                         int panels) {
-    const int64_t depth = block->depth, stride = block->panel_stride, step = at->lookahead_step;
-    const float *b = block->b + at->column / KILN_PANEL * stride;
-    const float *const *runs = block->a + at->row;
-    const char *lookahead = at->lookahead;
+INLINE void prefetch_tile(tile_size size, const float *from, int64_t pitch) {
+    EACH_ROW(r, size) {
+        UNROLL for (int p = 0; p < size.panels; p++) __builtin_prefetch(from + p * KILN_PANEL);
+        from += pitch;
+    }
+}
+
+INLINE void add_step(tile_sums sums, tile_size size, const float *const *a, int64_t k,
+                     const float *b, int64_t panel_stride) {
+    vec weights[TILE_VECTORS];
+    EACH_VECTOR(v, size)
+    weights[v] = load(b + v / PANEL_VECTORS * panel_stride + v % PANEL_VECTORS * LANES);
+    EACH_ROW(r, size) {
+        vec x = splat(a[r][k]);
+        EACH_VECTOR(v, size) sums[r][v] = multiply_add(x, weights[v], sums[r][v]);
+    }
+}
+
+/* The next tile's rows of `a` are fetched on the way. After the last come the next block's. */
+INLINE void add_products(tile_sums sums, tile_size size, const kiln_gemm_block *block, int64_t row,
+                         const float *b, const char *ahead, int64_t ahead_step) {
+    const int64_t depth = block->depth, stride = block->panel_stride;
+    const bool is_last = row + size.rows == block->rows;
+    const int64_t below = is_last ? -row : size.rows, beyond = is_last ? block->a_lookahead : 0;
+    const float *const *runs = block->a + row;
     for (int64_t s = block->segments; s > 0; s--, runs += block->a_stride) {
         const float *a[TILE_ROWS];
-        UNROLL for (int r = 0; r < rows; r++) a[r] = runs[r] + block->a_offset + depth;
+        EACH_ROW(r, size) a[r] = runs[r] + block->a_offset + depth;
+        const uintptr_t distance = (uintptr_t)(runs[below] + beyond) - (uintptr_t)runs[0];
         int64_t k = -depth;
         do {
-            vec weights[TILE_VECTORS];
-            UNROLL for (int v = 0; v < panels * PANEL_VECTORS; v++) {
-                weights[v] = load(b + v / PANEL_VECTORS * stride + v % PANEL_VECTORS * LANES);
-            }
-            __builtin_prefetch(lookahead, 0, 2);
-            UNROLL for (int r = 0; r < rows; r++) {
-                vec x = splat(a[r][k]);
-                UNROLL for (int v = 0; v < panels * PANEL_VECTORS; v++) {
-                    sums[r][v] = multiply_add(x, weights[v], sums[r][v]);
-                }
-            }
-            b += KILN_PANEL;
-            lookahead += step;
-        } while (++k);
+            EACH_ROW(r, size) __builtin_prefetch((const char *)(a[r] + k) + (ptrdiff_t)distance);
+            const int64_t end = kiln_min(k + LINE, 0);
+            do {
+                __builtin_prefetch(ahead, 0, 2);
+                add_step(sums, size, a, k, b, stride);
+                ahead += ahead_step;
+                b += KILN_PANEL;
+            } while (++k != end);
+        } while (k);
     }
 }
 
-INLINE void store_sums(const kiln_gemm_block *block, const tile *at, tile_sums sums, int rows,
-                       int panels) {
-    const kiln_finish finish = block->finish;
-    const int64_t pitch = block->c_pitch, row = at->row, column = at->column;
-    float *c = block->c + row * pitch + column;
-    int64_t counts[TILE_VECTORS];
-    UNROLL for (int v = 0; v < panels * PANEL_VECTORS; v++) {
-        counts[v] = lanes_in(block, column, v, panels);
+INLINE void store_tile(tile_sums sums, tile_size size, const kiln_gemm_block *block, float *c,
+                       const float *residual, int64_t columns) {
+    const int64_t pitch = block->c_pitch;
+    if (block->accumulates) add_tile(sums, size, c, pitch, columns);
+    if (residual) add_tile(sums, size, residual, block->finish.residual_pitch, columns);
+    const vec low = splat(block->finish.low), high = splat(block->finish.high);
+    EACH_ROW(r, size) {
+        EACH_VECTOR(v, size)
+        store_some(c + v * LANES, at_most(at_least(sums[r][v], low), high),
+                   lanes_in(size, v, columns));
+        c += pitch;
     }
-    UNROLL for (int r = 0; r < rows; r++, c += pitch) {
-        UNROLL for (int v = 0; v < panels * PANEL_VECTORS; v++) {
-            vec y = finished(&finish, sums[r][v], row + r, column + v * LANES, counts[v]);
-            store_some(c + v * LANES, y, counts[v]);
+}
+
+INLINE void compute_stack(const kiln_gemm_block *block, stack *at, tile_size size) {
+    if (size.rows > TILE_ROWS || size.panels > TILE_PANELS) return;
+    const kiln_finish *finish = &block->finish;
+    const int64_t column = at->column, columns = block->columns - column,
+                  width = (int64_t)size.panels * KILN_PANEL;
+    const float *b = block->b + column / KILN_PANEL * block->panel_stride;
+    const float *bias = finish->bias && !block->accumulates ? finish->bias + column : NULL;
+    prefetcher *ahead = &at->ahead;
+    for (; at->count > 0; at->count--, at->row += size.rows) {
+        const int64_t row = at->row;
+        float *c = block->c + row * block->c_pitch + column;
+        const float *residual =
+            finish->residual ? finish->residual + row * finish->residual_pitch + column : NULL;
+        prefetch_tile(size, c, block->c_pitch);
+        if (residual) prefetch_tile(size, residual, finish->residual_pitch);
+        tile_sums sums;
+        start_from_bias(sums, size, bias, columns);
+        const bool looks_ahead = ahead->runs_left > 0;
+        add_products(sums, size, block, row, b,
+                     looks_ahead ? ahead->run + ahead->tile_in_run * ahead->share
+                                 : (const char *)block,
+                     looks_ahead ? ahead->step : 0);
+        if (columns >= width) {
+            store_tile(sums, size, block, c, residual, width);
+        } else {
+            store_tile(sums, size, block, c, residual, columns);
+        }
+        if (looks_ahead && ++ahead->tile_in_run == ahead->tiles_per_run) {
+            ahead->tile_in_run = 0;
+            ahead->run += ahead->stride;
+            ahead->runs_left--;
         }
     }
-}
-
-INLINE void compute_tile(const kiln_gemm_block *block, const tile *at, int rows, int panels) {
-    if (rows > TILE_ROWS || panels > TILE_PANELS) return;
-    tile_sums sums;
-    start_sums(block, at, sums, rows, panels);
-    if (!block->accumulates) prefetch_tile(block->c, block->c_pitch, at, rows, panels);
-    if (block->finish.residual) {
-        prefetch_tile(block->finish.residual, block->finish.residual_pitch, at, rows, panels);
-    }
-    add_products(block, at, sums, rows, panels);
-    store_sums(block, at, sums, rows, panels);
 }
 
 /* A function for each size of tile, so that each has the registers to itself. */
 #define EACH_HEIGHT(X, panels)                                                                     \
     X(1, panels) X(2, panels) X(3, panels) X(4, panels) X(5, panels) X(6, panels)
-#define EACH_TILE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
-#define DEFINE_TILE(rows, panels)                                                                  \
-    static void tile_##rows##x##panels(const kiln_gemm_block *block, const tile *at) {             \
-        compute_tile(block, at, rows, panels);                                                     \
+#define EACH_SIZE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
+#define DEFINE_STACK(rows, panels)                                                                 \
+    static void stack_##rows##x##panels(const kiln_gemm_block *block, stack *at) {                 \
+        compute_stack(block, at, (tile_size){rows, panels});                                       \
     }
-#define LIST_TILE(rows, panels) [(panels)-1][(rows)-1] = tile_##rows##x##panels,
+#define LIST_STACK(rows, panels) [(panels)-1][(rows)-1] = stack_##rows##x##panels,
 
-EACH_TILE(DEFINE_TILE)
-static void (*const tiles[4][6])(const kiln_gemm_block *, const tile *) = {EACH_TILE(LIST_TILE)};
+EACH_SIZE(DEFINE_STACK)
+static void (*const stacks[4][6])(const kiln_gemm_block *, stack *) = {EACH_SIZE(LIST_STACK)};
+
+/* Spreads the lookahead over as many tiles as there are. */
+static prefetcher prefetcher_for(const kiln_gemm_block *block, int64_t tiles) {
+    const kiln_lookahead *ahead = &block->lookahead;
+    prefetcher p = {ahead->start, ahead->stride, ahead->runs, 1, 0, ahead->step};
+    for (; p.step > 2 && 2 * (int64_t)p.tiles_per_run * p.runs_left <= tiles; p.step /= 2)
+        p.tiles_per_run *= 2;
+    p.share = p.step * block->segments * block->depth;
+    return p;
+}
 
 void KILN_KERNEL(gemm)(const kiln_gemm_block *block) {
-    const int64_t row_tiles = (block->rows + TILE_ROWS - 1) / TILE_ROWS;
-    const int64_t tile_count = row_tiles * ((block->columns + TILE_COLUMNS - 1) / TILE_COLUMNS);
-    /* The lookahead is spread over as many tiles as there are: 1 << spread share each run. */
-    const kiln_lookahead *ahead = &block->lookahead;
-    int spread = 0;
-    while (spread < 4 && (int64_t)ahead->runs << (spread + 1) <= tile_count) spread++;
-    const int64_t step = ahead->step >> spread, share = step * block->segments * block->depth;
-
-    tile at = {0};
-    int64_t number = 0;
-    for (int64_t tiles_left = row_tiles; tiles_left > 0; tiles_left--) {
-        /* The last tiles are evened out, because a very low one cannot keep the multipliers busy.
-         */
-        int64_t left = block->rows - at.row, rows = TILE_ROWS;
-        while ((rows - 1) * tiles_left >= left) rows--;
-        for (at.column = 0; at.column < block->columns; at.column += TILE_COLUMNS, number++) {
-            int64_t run = number >> spread, part = number - (run << spread);
-            bool looks_ahead = run < ahead->runs;
-            at.lookahead = looks_ahead ? ahead->start + run * ahead->stride + part * share
-                                       : (const char *)block;
-            at.lookahead_step = looks_ahead ? step : 0;
-            int64_t columns = kiln_min(block->columns - at.column, TILE_COLUMNS);
-            tiles[(columns - 1) / KILN_PANEL][rows - 1](block, &at);
-        }
-        at.row += rows;
+    /* Tiles are evened out, because a very low one cannot keep the multipliers busy. */
+    const int64_t tiles = (block->rows + TILE_ROWS - 1) / TILE_ROWS;
+    int64_t height = TILE_ROWS;
+    while ((height - 1) * tiles >= block->rows) height--;
+    const int64_t lower_tiles = height * tiles - block->rows;
+    stack at = {.ahead = prefetcher_for(
+                    block, tiles * ((block->columns + TILE_COLUMNS - 1) / TILE_COLUMNS))};
+    for (; at.column < block->columns; at.column += TILE_COLUMNS) {
+        const int64_t last_panel =
+            (kiln_min(block->columns - at.column, TILE_COLUMNS) - 1) / KILN_PANEL;
+        at.row = 0;
+        at.count = tiles - lower_tiles;
+        stacks[last_panel][height - 1](block, &at);
+        at.count = lower_tiles;
+        if (lower_tiles) stacks[last_panel][height - 2](block, &at);
     }
 }

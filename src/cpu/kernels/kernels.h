@@ -45,6 +45,7 @@ typedef struct kiln_gemm_block {
     bool accumulates; /* The sums start from `c` instead of the bias. */
     kiln_finish finish;
     kiln_lookahead lookahead;
+    int64_t a_lookahead; /* From this block's rows of `a` to the next block's, if that is known. */
 } kiln_gemm_block;
 typedef void kiln_gemm_fn(const kiln_gemm_block *block);
 

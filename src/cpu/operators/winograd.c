@@ -18,9 +18,9 @@ enum { TILE = KILN_WINOGRAD_TILE, SIDE = KILN_WINOGRAD_SIDE, POSITIONS = KILN_WI
 /* Measured on Zen 4, whose second-level cache has 1 MiB. */
 enum {
     SMALL_WEIGHTS = 128 * 128, /* Input channels times output channels. */
-    OWN_TILES = 24,            /* In a task that transforms its own inputs. */
+    OWN_TILES = 18,            /* In a task that transforms its own inputs. */
     SHARED_TILES = 66,         /* In a task that transforms its own weights. */
-    SLAB_DEPTH = 64
+    SLAB_DEPTH = 128
 };
 
 typedef struct winograd {
@@ -79,7 +79,7 @@ static void reserve(kiln_cpu_job *job, int64_t tiles_per_task) {
         w->weights = kiln_cpu_reserve_shared(job, POSITIONS * w->weight_stride, sizeof(float));
         w->inputs = kiln_cpu_reserve_private(job, POSITIONS * w->input_stride, sizeof(float));
     } else {
-        w->weight_stride = skewed(w->sum_pitch * SLAB_DEPTH);
+        w->weight_stride = skewed(w->sum_pitch * kiln_min(in, SLAB_DEPTH));
         w->weights =
             kiln_cpu_reserve_private(job, KILN_WINOGRAD_PART * w->weight_stride, sizeof(float));
         w->inputs = kiln_cpu_reserve_shared(job, POSITIONS * w->input_stride, sizeof(float));
@@ -193,6 +193,7 @@ static kiln_gemm_block block_for(const kiln_cpu_job *job, const float *inputs, k
     for (int64_t t = 0; t < tiles.end - tiles.first; t++) table[t] = inputs + t * w->input_pitch;
     return (kiln_gemm_block){.a = table,
                              .segments = 1,
+                             .a_lookahead = w->input_stride,
                              .c_pitch = w->sum_pitch,
                              .rows = tiles.end - tiles.first,
                              .columns = kiln_cpu_whole_panels(columns.end - columns.first),
