@@ -1,6 +1,7 @@
 """Seeded Keras classifiers, exported channels-last by tf2onnx."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,23 +18,32 @@ FAMILIES = {
 SIDE = 224
 
 
-def export(name: str, path: Path) -> None:
+def network(name: str, side: int) -> Any:
     import keras
-    import tensorflow as tf
-    import tf2onnx
 
     keras.utils.set_random_seed(0)
     rng = np.random.default_rng(0)
     make = getattr(keras.applications, FAMILIES[name])
-    net = make(weights=None, input_shape=(SIDE, SIDE, 3), classifier_activation=None)
+    net = make(weights=None, input_shape=(side, side, 3), classifier_activation=None)
     for layer in net.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = 0.0  # One batch sets the statistics.
             layer.beta.assign(rng.normal(0.4, 0.2, layer.beta.shape))
             if layer.scale:
                 layer.gamma.assign(rng.uniform(0.4, 0.8, layer.gamma.shape))
-    net(pictures(rng, (4, 3, SIDE, SIDE)).transpose(0, 2, 3, 1), training=True)
-    signature = [tf.TensorSpec((None, SIDE, SIDE, 3), tf.float32, name="input")]
+    net(pictures(rng, (4, 3, side, side)).transpose(0, 2, 3, 1), training=True)
+    return net
+
+
+def export(name: str, path: Path) -> None:
+    write_onnx(network(name, SIDE), path)
+
+
+def write_onnx(net: Any, path: Path) -> None:
+    import tensorflow as tf
+    import tf2onnx
+
+    signature = [tf.TensorSpec(net.input_shape, tf.float32, name="input")]
     function = tf.function(lambda x: {"logits": net(x, training=False)})
     model, _ = tf2onnx.convert.from_function(function, signature, opset=15)
     partial = path.with_suffix(".partial")

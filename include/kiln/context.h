@@ -30,6 +30,9 @@ typedef struct kiln_run_options {
     void *stream;                      /* The CUstream or cudaStream_t to run on. */
     double time_limit;                 /* Seconds, checked between loop iterations. 0: none. */
     kiln_memory output_memory;         /* Where the outputs that the context owns are left. */
+    /* NULL, or one for each of the engine's outputs: whether to compute it. Inputs that only the
+     * others need may then be left out, so name the rest. */
+    const bool *wanted;
 } kiln_run_options;
 
 /* Runs once. Outputs for which `options` gives no buffer belong to the context until its next run.
@@ -51,7 +54,7 @@ kiln_context_infer_shapes(kiln_context *context, const kiln_tensor *inputs, size
 /* Waits for the last run's GPU work and reports its faults, such as an index out of range. */
 KILN_API KILN_MUST_USE kiln_error *kiln_context_wait(kiln_context *context);
 
-/* An output of the last successful call. NULL if there is none or `index` is out of range. */
+/* An output of the last successful call. NULL if there is none, as for one not wanted. */
 KILN_API const kiln_tensor *kiln_context_output(const kiln_context *context, size_t index);
 
 #ifdef __cplusplus

@@ -31,6 +31,9 @@ KILN_API KILN_MUST_USE kiln_error *kiln_describe_model(const char *path,
                                                        const kiln_build_options *options,
                                                        kiln_description form, char **out_text);
 
+/* The TensorFlow operators that Kiln imports, in no order. NULL past the last. */
+KILN_API const char *kiln_tensorflow_operator(size_t index);
+
 /* Accepts NULL. */
 KILN_API void kiln_description_free(char *text);
 

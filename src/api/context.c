@@ -9,6 +9,7 @@ struct kiln_context {
     kiln_engine *engine;
     kiln_arena arena;
     kiln_executor *executor;
+    const kiln_schedule *schedule; /* The last run's. */
     kiln_argument *inputs, *outputs;
     kiln_tensor *results;
     bool has_results;
@@ -78,7 +79,9 @@ static kiln_error *prepare(kiln_context *context, const kiln_run_options *option
     if (!(options->time_limit >= 0)) {
         return kiln_errorf(KILN_INVALID_ARGUMENT, "the time limit must be 0 or more seconds");
     }
-    KILN_TRY(kiln_match_inputs(engine, inputs, input_count, needs_data, context->inputs));
+    KILN_TRY(kiln_executor_select(context->executor, options->wanted, &context->schedule));
+    KILN_TRY(kiln_match_inputs(engine, context->schedule, inputs, input_count, needs_data,
+                               context->inputs));
     for (size_t i = 0; i < kiln_engine_output_count(engine); i++) {
         KILN_TRY_NOTE(prepare_output(context, options, i), "output '%s'", engine->outputs[i].name);
     }
@@ -125,7 +128,8 @@ kiln_error *kiln_context_wait(kiln_context *context) {
 }
 
 const kiln_tensor *kiln_context_output(const kiln_context *context, size_t index) {
-    bool exists =
-        context && context->has_results && index < kiln_engine_output_count(context->engine);
+    bool exists = context && context->has_results &&
+                  index < kiln_engine_output_count(context->engine) &&
+                  kiln_schedule_gives_output(context->schedule, index);
     return exists ? &context->results[index] : NULL;
 }

@@ -33,7 +33,8 @@ static bool fits_transposed(const kiln_type *type, const kiln_shape *shape, cons
 
 static void suggest_rebatching(kiln_text *text, const char *name, const kiln_type *type,
                                int64_t batch) {
-    kiln_text_printf(text, "; the model fixes the batch at 1, so build it with --shape '%s=1..%" PRId64,
+    kiln_text_printf(text,
+                     "; the model fixes the batch at 1, so build it with --shape '%s=1..%" PRId64,
                      name, kiln_max(batch, 32));
     for (int axis = 1; axis < type->rank; axis++) {
         kiln_dim dim = type->dims[axis];
@@ -45,8 +46,8 @@ static void suggest_rebatching(kiln_text *text, const char *name, const kiln_typ
 static kiln_error *wrong_shape(const char *name, const kiln_type *type, const kiln_shape *shape) {
     static const int to_channels_first[] = {0, 3, 1, 2}, to_channels_last[] = {0, 2, 3, 1};
     kiln_text text = {0};
-    kiln_text_printf(&text, "its shape is %s, but the engine takes %s", kiln_shape_label(shape).text,
-                     kiln_type_label(type).text);
+    kiln_text_printf(&text, "its shape is %s, but the engine takes %s",
+                     kiln_shape_label(shape).text, kiln_type_label(type).text);
     if (fits_from(type, shape, 1, 1)) {
         kiln_text_puts(&text, "; the batch axis is missing (in NumPy, pass array[None])");
     } else if (fits_from(type, shape, 1, 0) && kiln_dim_is(type->dims[0], 1)) {
@@ -99,14 +100,16 @@ static kiln_error *match_tensor(const kiln_engine *engine, const kiln_tensor *te
                                 bool needs_data, kiln_argument *inputs) {
     if (tensor->name) KILN_TRY(kiln_engine_find_input(engine, tensor->name, &index));
     if (index >= kiln_engine_input_count(engine)) {
-        return kiln_errorf(KILN_INVALID_ARGUMENT, "tensor %zu is one too many: the engine takes %zu",
-                           index + 1, kiln_engine_input_count(engine));
+        return kiln_errorf(KILN_INVALID_ARGUMENT,
+                           "tensor %zu is one too many: the engine takes %zu", index + 1,
+                           kiln_engine_input_count(engine));
     }
     const char *name = engine->inputs[index].name;
     if (inputs[index].view.dtype) {
         return kiln_errorf(KILN_INVALID_ARGUMENT, "input '%s' is given twice", name);
     }
-    KILN_TRY_NOTE(read_tensor(engine, index, tensor, needs_data, &inputs[index]), "input '%s'", name);
+    KILN_TRY_NOTE(read_tensor(engine, index, tensor, needs_data, &inputs[index]), "input '%s'",
+                  name);
     return NULL;
 }
 
@@ -115,7 +118,8 @@ static kiln_error *check_shared_sizes(const kiln_engine *engine, const kiln_argu
     const kiln_type *type = &engine->contents.graph->main->params.at[index]->type;
     for (int axis = 0; axis < type->rank; axis++) {
         const kiln_symbol *symbol = kiln_dim_as_symbol(type->dims[axis]);
-        if (!symbol) continue;
+        if (!symbol || !inputs[index].view.dtype || !inputs[symbol->origin->index].view.dtype)
+            continue;
         int64_t size = inputs[index].view.shape.dims[axis];
         int64_t first = inputs[symbol->origin->index].view.shape.dims[symbol->axis];
         if (size == first) continue;
@@ -128,20 +132,23 @@ static kiln_error *check_shared_sizes(const kiln_engine *engine, const kiln_argu
     return NULL;
 }
 
-kiln_error *kiln_match_inputs(const kiln_engine *engine, const kiln_tensor *tensors, size_t count,
-                              bool needs_data, kiln_argument *out_inputs) {
+kiln_error *kiln_match_inputs(const kiln_engine *engine, const kiln_schedule *schedule,
+                              const kiln_tensor *tensors, size_t count, bool needs_data,
+                              kiln_argument *out_inputs) {
     if (count && !tensors) return kiln_errorf(KILN_INVALID_ARGUMENT, "the inputs are NULL");
     size_t input_count = kiln_engine_input_count(engine);
     kiln_error *error = NULL;
     for (size_t i = 0; i < input_count; i++) out_inputs[i].view.dtype = KILN_DTYPE_NONE;
     for (size_t i = 0; i < count; i++) {
-        error = kiln_error_join(error, match_tensor(engine, &tensors[i], i, needs_data, out_inputs));
+        error =
+            kiln_error_join(error, match_tensor(engine, &tensors[i], i, needs_data, out_inputs));
     }
     for (size_t i = 0; i < input_count; i++) {
-        if (out_inputs[i].view.dtype) continue;
+        if (out_inputs[i].view.dtype || !kiln_schedule_needs_input(schedule, i)) continue;
         const kiln_type *type = &engine->contents.graph->main->params.at[i]->type;
-        error = kiln_error_join(error, kiln_errorf(KILN_INVALID_ARGUMENT, "input '%s' (%s) is missing",
-                                                   engine->inputs[i].name, kiln_type_label(type).text));
+        error =
+            kiln_error_join(error, kiln_errorf(KILN_INVALID_ARGUMENT, "input '%s' (%s) is missing",
+                                               engine->inputs[i].name, kiln_type_label(type).text));
     }
     for (size_t i = 0; i < input_count && !error; i++) {
         error = check_shared_sizes(engine, out_inputs, i);

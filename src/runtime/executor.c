@@ -1,5 +1,6 @@
 /* A whole run: from the caller's inputs to its outputs. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "runtime/machine.h"
@@ -8,6 +9,7 @@ static kiln_error *set_up(kiln_executor *executor, kiln_device *device) {
     const kiln_schedule *schedule = executor->schedule;
     kiln_arena *memory = &executor->memory;
     executor->registers = KILN_NEW(memory, kiln_held, schedule->register_count);
+    executor->whole_registers = executor->registers;
     executor->outputs = KILN_NEW(memory, kiln_held, schedule->graph->outputs.count);
     executor->slot_of = KILN_NEW(memory, kiln_slot *, schedule->graph->value_count);
     if (!executor->registers || !executor->outputs || !executor->slot_of)
@@ -25,7 +27,7 @@ kiln_error *kiln_executor_create(const kiln_schedule *schedule, const kiln_backe
     kiln_executor *executor = calloc(1, sizeof *executor);
     *out_executor = NULL;
     if (!executor) return kiln_out_of_memory();
-    executor->schedule = schedule;
+    executor->schedule = executor->whole_schedule = schedule;
     executor->pool.backend = backend;
     kiln_error *error = set_up(executor, device);
     if (error) {
@@ -39,6 +41,32 @@ kiln_error *kiln_executor_create(const kiln_schedule *schedule, const kiln_backe
 
 void kiln_executor_observe(kiln_executor *executor, const kiln_observer *observer) {
     executor->observer = *observer;
+}
+
+static kiln_error *find_part(kiln_executor *executor, const bool *wanted, kiln_part *out) {
+    const kiln_graph *graph = executor->schedule->graph;
+    for (size_t i = 0; i < executor->parts.count; i++) {
+        *out = executor->parts.at[i];
+        if (!memcmp(out->schedule->wanted, wanted, graph->outputs.count * sizeof(bool)))
+            return NULL;
+    }
+    KILN_TRY(kiln_schedule_create_part(graph, wanted, &out->schedule));
+    out->registers = KILN_NEW(&executor->memory, kiln_held, out->schedule->register_count);
+    if (!out->registers || !KILN_PUSH(&executor->memory, &executor->parts, *out)) {
+        kiln_schedule_destroy(out->schedule);
+        return kiln_out_of_memory();
+    }
+    executor->plans.least_kept += 4 * out->schedule->segment_count;
+    return NULL;
+}
+
+kiln_error *kiln_executor_select(kiln_executor *executor, const bool *wanted,
+                                 const kiln_schedule **out_schedule) {
+    kiln_part part = {0};
+    if (wanted) KILN_TRY(find_part(executor, wanted, &part));
+    *out_schedule = executor->schedule = wanted ? part.schedule : executor->whole_schedule;
+    executor->registers = wanted ? part.registers : executor->whole_registers;
+    return NULL;
 }
 
 static kiln_error *enter(kiln_executor *executor, void *stream) {
@@ -77,6 +105,9 @@ void kiln_executor_destroy(kiln_executor *executor) {
     kiln_error_free(error);
     executor->pool.backend->destroy_session(executor->pool.session);
     kiln_free_lists(executor);
+    for (size_t i = 0; i < executor->parts.count; i++) {
+        kiln_schedule_destroy(executor->parts.at[i].schedule);
+    }
     kiln_text_free(&executor->key);
     kiln_arena_free(&executor->memory);
     free(executor);
@@ -84,6 +115,7 @@ void kiln_executor_destroy(kiln_executor *executor) {
 
 static bool is_fed_back(const kiln_executor *executor, const kiln_buffer *buffer) {
     for (size_t i = 0; buffer && i < executor->schedule->graph->inputs.count; i++) {
+        if (!kiln_schedule_needs_input(executor->schedule, i)) continue;
         uintptr_t input = (uintptr_t)executor->run->inputs[i].view.data;
         for (int side = 0; side < 2; side++) {
             uintptr_t start = (uintptr_t)buffer->addresses[side];
@@ -104,6 +136,7 @@ static void release_last_outputs(kiln_executor *executor) {
 static kiln_error *bind_inputs(kiln_executor *executor, bool has_data) {
     const kiln_region *main = executor->schedule->graph->main;
     for (size_t i = 0; i < main->params.count; i++) {
+        if (!kiln_schedule_needs_input(executor->schedule, i)) continue;
         const kiln_argument *input = &executor->run->inputs[i];
         kiln_held *held = kiln_register(executor, main->params.at[i]);
         *held = (kiln_held){input->view.shape, .is_set = true};
@@ -139,9 +172,11 @@ static kiln_error *deliver(kiln_executor *executor, kiln_held *result, kiln_argu
 static bool stays_on_device(const kiln_executor *executor) {
     const kiln_graph *graph = executor->schedule->graph;
     for (size_t i = 0; i < graph->inputs.count; i++) {
+        if (!kiln_schedule_needs_input(executor->schedule, i)) continue;
         if (executor->run->inputs[i].side == KILN_ON_HOST) return false;
     }
     for (size_t i = 0; i < graph->outputs.count; i++) {
+        if (!kiln_schedule_gives_output(executor->schedule, i)) continue;
         if (executor->run->outputs[i].side == KILN_ON_HOST) return false;
     }
     return true;
@@ -155,6 +190,7 @@ static kiln_error *run_graph(kiln_executor *executor) {
     KILN_TRY(bind_inputs(executor, true));
     KILN_TRY(kiln_run_tasks(executor, executor->schedule->main));
     for (size_t i = 0; i < graph->outputs.count; i++) {
+        if (!kiln_schedule_gives_output(executor->schedule, i)) continue;
         executor->run->outputs[i].view.dtype = graph->main->last->inputs[i]->type.dtype;
         KILN_TRY_NOTE(deliver(executor, &results[i], &executor->run->outputs[i]), "output '%s'",
                       graph->outputs.at[i].name);

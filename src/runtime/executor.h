@@ -33,6 +33,11 @@ void kiln_executor_destroy(kiln_executor *executor);
 /* Only before the first run. */
 void kiln_executor_observe(kiln_executor *executor, const kiln_observer *observer);
 
+/* Makes later runs compute the `wanted` outputs only, or all if that is NULL, and gives their
+ * schedule. Such runs read only the inputs that it needs. */
+KILN_MUST_USE kiln_error *kiln_executor_select(kiln_executor *executor, const bool *wanted,
+                                               const kiln_schedule **out_schedule);
+
 /* Waits for the results unless every argument is on the device. */
 KILN_MUST_USE kiln_error *kiln_executor_run(kiln_executor *executor, const kiln_run *run);
 /* Reads no data, and gives -1 for each size that depends on some. */

@@ -98,13 +98,22 @@ static kiln_error *run_loop(kiln_executor *executor, const kiln_task *task) {
     return NULL;
 }
 
+static kiln_error *run_yield(kiln_executor *executor, const kiln_task_list *list,
+                             const kiln_node *node) {
+    const kiln_schedule *schedule = executor->schedule;
+    kiln_held *results = &executor->registers[list->first_result];
+    for (int i = 0; i < node->input_count; i++) {
+        if (list == schedule->main && !kiln_schedule_gives_output(schedule, (size_t)i)) continue;
+        KILN_TRY(kiln_held_from_value(executor, &results[i], node->inputs[i]));
+    }
+    return NULL;
+}
+
 static kiln_error *run_node(kiln_executor *executor, const kiln_task_list *list,
                             const kiln_task *task) {
     const kiln_node *node = task->node;
     switch (node->op->id) {
-    case KILN_OP_YIELD:
-        return share_values(executor, &executor->registers[list->first_result], node->inputs,
-                            node->input_count);
+    case KILN_OP_YIELD: return run_yield(executor, list, node);
     case KILN_OP_IF: return run_if(executor, task);
     case KILN_OP_LOOP: return run_loop(executor, task);
     default:

@@ -25,14 +25,21 @@ typedef struct kiln_list {
     struct kiln_list *next_free, *made_before;
 } kiln_list;
 
+/* The schedule for one choice of outputs, and its registers. */
+typedef struct kiln_part {
+    kiln_schedule *schedule;
+    kiln_held *registers;
+} kiln_part;
+
 struct kiln_executor {
-    const kiln_schedule *schedule;
+    const kiln_schedule *schedule, *whole_schedule; /* The selected one, and the engine's. */
+    KILN_VEC(kiln_part) parts;
     kiln_arena memory;
     kiln_pool pool;
     kiln_plan_cache plans;
     char *arena; /* One for all segments, since nothing in it outlives one. */
     size_t arena_size;
-    kiln_held *registers;
+    kiln_held *registers, *whole_registers;
     kiln_held *outputs; /* Those of the last run that the executor owns. */
     kiln_list *free_lists, *last_made_list;
     kiln_text key;

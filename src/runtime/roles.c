@@ -1,5 +1,7 @@
 #include "runtime/roles.h"
 
+#include <stdlib.h>
+
 #include "ops/ops.h"
 
 /* A float tensor with more elements than a Resize has scales is data, and stays on the device. */
@@ -129,4 +131,42 @@ kiln_error *kiln_assign_roles(const kiln_graph *graph, uint8_t *out_roles) {
     kiln_error *error = assign(&a, graph);
     kiln_arena_free(&a.arena);
     return error;
+}
+
+static void mark_reads(const kiln_node *node, bool *is_read) {
+    for (int i = 0; i < node->input_count; i++) {
+        if (node->inputs[i]) is_read[node->inputs[i]->id] = true;
+    }
+    for (int i = 0; i < node->region_count; i++) {
+        KILN_EACH_NODE (inner, node->regions[i]) mark_reads(inner, is_read);
+    }
+}
+
+static void skip(const kiln_node *node, uint8_t *roles) {
+    roles[node->id] = KILN_ROLE_SKIPPED;
+    for (int i = 0; i < node->region_count; i++) {
+        KILN_EACH_NODE (inner, node->regions[i]) skip(inner, roles);
+    }
+}
+
+kiln_error *kiln_skip_unwanted(const kiln_graph *graph, const bool *wanted, uint8_t *roles,
+                               bool *out_needs_input) {
+    const kiln_region *main = graph->main;
+    bool *is_read = calloc(graph->value_count, sizeof(bool));
+    if (!is_read) return kiln_out_of_memory();
+    for (int i = 0; i < main->last->input_count; i++)
+        is_read[main->last->inputs[i]->id] |= wanted[i];
+    for (const kiln_node *node = main->last->previous; node; node = node->previous) {
+        bool is_needed = false;
+        for (int i = 0; i < node->output_count; i++) is_needed |= is_read[node->outputs[i]->id];
+        if (is_needed) {
+            mark_reads(node, is_read);
+        } else {
+            skip(node, roles);
+        }
+    }
+    for (size_t i = 0; i < main->params.count; i++)
+        out_needs_input[i] = is_read[main->params.at[i]->id];
+    free(is_read);
+    return NULL;
 }

@@ -119,9 +119,14 @@ static kiln_error *note_leaving(scheduler *s, kiln_segment *segment, const kiln_
     KILN_EACH_USE (use, value) {
         const kiln_node *user = use->node;
         if (role_of(s, user) == KILN_ROLE_KERNEL && s->nodes[user->id].segment == segment) continue;
+        bool is_result = user == s->schedule->graph->main->last;
+        if (role_of(s, user) == KILN_ROLE_SKIPPED ||
+            (is_result && !kiln_schedule_gives_output(s->schedule, (size_t)use->index))) {
+            continue;
+        }
         leaves = true;
         crossing.has_data |= !kiln_reads_only_shapes(user);
-        if (user == s->schedule->graph->main->last) crossing.output = use->index;
+        if (is_result) crossing.output = use->index;
     }
     if (!leaves) return NULL;
     give_register(s, value);
@@ -212,7 +217,7 @@ static kiln_error *sort_into_stages(scheduler *s, const kiln_region *region, sta
             if (!*segment) return kiln_out_of_memory();
             state->segment = *segment;
             KILN_TRY_PUSH(arena, &(*segment)->nodes, node);
-        } else if (role_of(s, node) != KILN_ROLE_PLANNED) {
+        } else if (role_of(s, node) != KILN_ROLE_PLANNED && role_of(s, node) != KILN_ROLE_SKIPPED) {
             KILN_TRY_PUSH(&s->arena, &stages[state->host_stage].host_nodes, node);
         }
     }
@@ -252,7 +257,17 @@ static kiln_error *schedule_region(scheduler *s, const kiln_region *region, kiln
     return plan_releases(s, region, list);
 }
 
-static kiln_error *fill_schedule(scheduler *s) {
+static kiln_error *restrict_to(kiln_schedule *schedule, const bool *wanted) {
+    const kiln_graph *graph = schedule->graph;
+    bool *needs_input = KILN_NEW(&schedule->arena, bool, graph->inputs.count);
+    schedule->needs_input = needs_input;
+    schedule->wanted =
+        kiln_arena_copy(&schedule->arena, wanted, graph->outputs.count * sizeof(bool));
+    if (!needs_input || !schedule->wanted) return kiln_out_of_memory();
+    return kiln_skip_unwanted(graph, wanted, schedule->roles, needs_input);
+}
+
+static kiln_error *fill_schedule(scheduler *s, const bool *wanted) {
     kiln_schedule *schedule = s->schedule;
     const kiln_graph *graph = schedule->graph;
     schedule->roles = KILN_NEW(&schedule->arena, uint8_t, graph->node_count);
@@ -263,6 +278,7 @@ static kiln_error *fill_schedule(scheduler *s) {
         return kiln_out_of_memory();
     }
     KILN_TRY(kiln_assign_roles(graph, schedule->roles));
+    if (wanted) KILN_TRY(restrict_to(schedule, wanted));
     uint32_t position = 0;
     for (const kiln_node *node = graph->main->first; node; node = kiln_graph_walk_next(node)) {
         s->nodes[node->id].position = position++;
@@ -273,11 +289,16 @@ static kiln_error *fill_schedule(scheduler *s) {
 }
 
 kiln_error *kiln_schedule_create(const kiln_graph *graph, kiln_schedule **out_schedule) {
+    return kiln_schedule_create_part(graph, NULL, out_schedule);
+}
+
+kiln_error *kiln_schedule_create_part(const kiln_graph *graph, const bool *wanted,
+                                      kiln_schedule **out_schedule) {
     scheduler s = {calloc(1, sizeof(kiln_schedule))};
     *out_schedule = NULL;
     if (!s.schedule) return kiln_out_of_memory();
     *s.schedule = (kiln_schedule){.graph = graph, .register_count = 1};
-    kiln_error *error = fill_schedule(&s);
+    kiln_error *error = fill_schedule(&s, wanted);
     kiln_arena_free(&s.arena);
     if (error) kiln_schedule_destroy(s.schedule);
     if (!error) *out_schedule = s.schedule;
@@ -287,6 +308,14 @@ kiln_error *kiln_schedule_create(const kiln_graph *graph, kiln_schedule **out_sc
 void kiln_schedule_destroy(kiln_schedule *schedule) {
     if (schedule) kiln_arena_free(&schedule->arena);
     free(schedule);
+}
+
+bool kiln_schedule_needs_input(const kiln_schedule *schedule, size_t index) {
+    return !schedule->needs_input || schedule->needs_input[index];
+}
+
+bool kiln_schedule_gives_output(const kiln_schedule *schedule, size_t index) {
+    return !schedule->wanted || schedule->wanted[index];
 }
 
 bool kiln_schedule_needs_kernel(const kiln_schedule *schedule, const kiln_node *node) {

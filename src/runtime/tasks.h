@@ -36,7 +36,8 @@ typedef struct kiln_task_list {
 struct kiln_schedule {
     kiln_arena arena;
     const kiln_graph *graph;
-    uint8_t *roles;        /* By node id. */
+    const bool *wanted, *needs_input; /* By output and by input. NULL in a whole graph's. */
+    uint8_t *roles;                   /* By node id. */
     uint32_t *register_of; /* By value id. 0 for a value that stays inside its segment. */
     uint32_t register_count;
     kiln_task_list *main;

@@ -143,7 +143,31 @@ static void test_wrong_inputs_are_explained(void) {
     kiln_context_destroy(context);
 }
 
+static void test_a_run_may_want_some_outputs_only(void) {
+    kiln_builder b = start_graph();
+    kiln_value *x = add_vector(&b),
+               *other = add_input(&b, "other", KILN_F32, (kiln_shape){1, {-1}});
+    kiln_value *found = emit_positives(&b, x);
+    kiln_value *outputs[] = {found, emit_running_sums(&b, other), emit_running_sums(&b, found)};
+    kiln_context *context = context_of(finish_engine(&b, outputs, 3));
+    kiln_tensor inputs[] = {float_vector(data, &five), float_vector(data, &two)};
+    inputs[1].name = "other";
+    kiln_run_options second = {sizeof second, .wanted = (bool[]){false, true, false}};
+    kiln_run_options third = {sizeof third, .wanted = (bool[]){false, false, true}};
+    for (int round = 0; round < 2; round++) {
+        CHECK_OK(kiln_context_run(context, &second, &inputs[1], 1));
+        CHECK(output_is(context, 1, (float[]){3, 2}, 2) && !kiln_context_output(context, 0));
+        CHECK_OK(kiln_context_run(context, &third, inputs, 1));
+        CHECK(output_is(context, 2, (float[]){3, 7, 12}, 3) && !kiln_context_output(context, 1));
+        CHECK_FAILS(kiln_context_run(context, &second, inputs, 1), "'other'");
+        CHECK_OK(kiln_context_run(context, NULL, inputs, 2));
+        CHECK(output_is(context, 0, (float[]){3, 4, 5}, 3) && kiln_context_output(context, 1));
+    }
+    kiln_context_destroy(context);
+}
+
 int main(void) {
+    test_a_run_may_want_some_outputs_only();
     test_sizes_that_depend_on_data();
     test_branches_of_different_sizes();
     test_a_changed_list_leaves_the_old_one_alone();

@@ -255,6 +255,26 @@ static bool is_either(const kiln_tf_node *node, const char *op, const char *othe
     return kiln_tf_is(node, op) || kiln_tf_is(node, other_op);
 }
 
+/* TF-TRT keeps what an engine replaced as a function, which three generations name in three ways.
+ */
+static kiln_error *inline_native_segment(expansion *e, kiln_tf_tensors *out_results) {
+    const kiln_tf_node *node = e->call;
+    kiln_bytes name = function_attr(node, "segment_func");
+    if (!name.size) name = kiln_tf_attr(node->proto, "segment_funcdef_name", KILN_TF_ATTR_STRING);
+    if (!name.size) {
+        const char *usual = kiln_arena_printf(&e->scratch, "%s_native_segment", node->name);
+        if (!usual) return kiln_out_of_memory();
+        name = (kiln_bytes){(const uint8_t *)usual, strlen(usual)};
+    }
+    if (kiln_map_get(&e->graph->functions, name.data, name.size)) {
+        return inline_call(e, name, out_results);
+    }
+    return kiln_errorf(
+        KILN_INVALID_MODEL,
+        "TF-TRT converted this graph and kept no '_native_segment' function, and only "
+        "TensorRT reads its engines; the original model is needed");
+}
+
 static kiln_error *expand(expansion *e) {
     kiln_tf_node *node = e->call;
     kiln_bytes op = {(const uint8_t *)node->op, strlen(node->op)};
@@ -267,6 +287,11 @@ static kiln_error *expand(expansion *e) {
         KILN_TRY(lower_case(e, &results));
     } else if (is_either(node, "While", "StatelessWhile")) {
         KILN_TRY(lower_while(e, &results));
+    } else if (kiln_tf_is(node, "TRTEngineOp")) {
+        KILN_TRY(inline_native_segment(e, &results));
+    } else if (kiln_tf_is(node, "KilnEngineOp")) {
+        return kiln_errorf(KILN_INVALID_MODEL, "this graph was converted for Kiln already, and "
+                                               "runs in TensorFlow; the original model is needed");
     } else if (!node->rule && kiln_map_get(&e->graph->functions, op.data, op.size)) {
         KILN_TRY(inline_call(e, op, &results));
     } else {

@@ -114,7 +114,8 @@ static void complete_rank(const kiln_tf_importer *im, const kiln_tf_node *node,
     if (kiln_import_mentions_input(im->request, input)) return;
     bool is_guess = false;
     int rank = rank_from_uses(node, &is_guess);
-    if (rank == KILN_RANK_UNSET && node->is.is_needed) return;
+    is_guess |= rank == KILN_RANK_UNSET && type->dtype == KILN_BOOL;
+    if (rank == KILN_RANK_UNSET && node->is.is_needed && !is_guess) return;
     type->rank = rank > 0 ? rank : 0;
     for (int i = 0; i < rank; i++) type->dims[i] = kiln_dim_unknown();
     if (is_guess && !may_be_scalar) {

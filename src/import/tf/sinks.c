@@ -12,7 +12,9 @@ enum {
     TRAINING = 1 << 1, /* It is a loss, a gradient or an effect, or depends on one or on labels. */
     FEEDS_LOGITS = 1 << 2,
     FEEDS_LABELS = 1 << 3,
-    FEEDS_OUTPUT = 1 << 4
+    FEEDS_OUTPUT = 1 << 4,
+    FROM_SEARCH =
+        1 << 5 /* Its shape may depend on an input's elements, as a count of boxes does. */
 };
 
 typedef struct guesser {
@@ -35,6 +37,11 @@ static bool reads_shape_only(const kiln_tf_node *node) {
     return kiln_tf_is(node, "Shape") || kiln_tf_is(node, "ShapeN") || kiln_tf_is(node, "Size") ||
            kiln_tf_is(node, "Rank") || kiln_tf_is(node, "ZerosLike") ||
            kiln_tf_is(node, "OnesLike");
+}
+
+static bool is_search(const kiln_tf_node *node) {
+    return kiln_tf_is(node, "Where") || strstr(node->op, "NonMaxSuppression") ||
+           strstr(node->op, "Unique");
 }
 
 /* Gives `mark` to all that follow or, with `backwards`, precede the nodes that have it. */
@@ -73,6 +80,10 @@ static kiln_error *mark_nodes(guesser *g) {
         }
     }
     KILN_TRY(spread(g, FROM_INPUT, false));
+    for (size_t i = 0; i < g->nodes->count; i++) {
+        if (g->marks[i] & FROM_INPUT && is_search(g->nodes->at[i])) g->marks[i] |= FROM_SEARCH;
+    }
+    KILN_TRY(spread(g, FROM_SEARCH, false));
     KILN_TRY(spread(g, FEEDS_LOGITS, true));
     KILN_TRY(spread(g, FEEDS_LABELS, true));
     for (size_t i = 0; i < g->nodes->count; i++) {
@@ -88,7 +99,7 @@ static bool is_result(const guesser *g, const kiln_tf_node *node) {
     bool is_computed = node->role == KILN_TF_PLAIN || node->role == KILN_TF_IDENTITY ||
                        node->role == KILN_TF_IDENTITY_N || node->role == KILN_TF_MERGE;
     return !node->caller && gives_tensor && is_computed &&
-           (g->marks[node->id] & (FROM_INPUT | TRAINING)) == FROM_INPUT;
+           g->marks[node->id] & (FROM_INPUT | FROM_SEARCH) && !(g->marks[node->id] & TRAINING);
 }
 
 /* The unused nodes that control flow leaves behind: the pivots of branches, and their like. */
@@ -123,6 +134,38 @@ static kiln_error *find_sinks(guesser *g, kiln_tf_nodes *out) {
     return NULL;
 }
 
+static bool is_named_result(const kiln_tf_node *node) {
+    return node->role == KILN_TF_IDENTITY && !node->is.scope && !strchr(node->name, '/');
+}
+
+static bool has_variables(const kiln_tf_graph *graph) {
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        if (graph->nodes.at[i]->role == KILN_TF_VARIABLE) return true;
+    }
+    return false;
+}
+
+/* Drops the ends that lie in a loop or a branch. Freezing prunes a graph, but a checkpoint keeps
+ * all that its code computed and never used; there, results that were given a name come first. */
+static kiln_error *drop_dead_ends(kiln_tf_graph *graph, kiln_tf_nodes *sinks) {
+    kiln_tf_tensors tensors = {0};
+    kiln_tf_nodes order;
+    for (size_t i = 0; i < sinks->count; i++) {
+        KILN_TRY_PUSH(&graph->arena, &tensors, (kiln_tf_tensor){sinks->at[i]});
+    }
+    KILN_TRY(kiln_tf_analyse(graph, &tensors, &order));
+    bool has_named = false;
+    for (size_t i = 0; i < sinks->count; i++) has_named |= is_named_result(sinks->at[i]);
+    bool keeps_unnamed = !has_named || !has_variables(graph);
+    size_t kept = 0;
+    for (size_t i = 0; i < sinks->count; i++) {
+        kiln_tf_node *node = sinks->at[i];
+        if (!node->is.scope && (keeps_unnamed || is_named_result(node))) sinks->at[kept++] = node;
+    }
+    sinks->count = kept;
+    return NULL;
+}
+
 static void append_names(kiln_text *text, const kiln_tf_outputs *outputs) {
     for (size_t i = 0; i < outputs->count && i < MAX_GUESSED_OUTPUTS; i++) {
         kiln_text_printf(text, "%s'%s'", i ? ", " : "", outputs->at[i].name);
@@ -136,6 +179,7 @@ kiln_error *kiln_tf_guess_outputs(kiln_tf_importer *im, kiln_tf_outputs *out) {
     kiln_tf_nodes sinks = {0};
     KILN_TRY(mark_nodes(&g));
     KILN_TRY(find_sinks(&g, &sinks));
+    KILN_TRY(drop_dead_ends(im->source, &sinks));
     for (size_t i = 0; i < sinks.count; i++) {
         size_t count = sinks.at[i]->role == KILN_TF_IDENTITY_N ? sinks.at[i]->inputs.count : 1;
         for (kiln_tf_tensor tensor = {sinks.at[i]}; (size_t)tensor.index < count; tensor.index++) {

@@ -15,7 +15,4 @@ bool kiln_tf_recognise(kiln_bytes bytes);
 /* Fills the empty `graph` from the request's `bytes`, and finds variables beside its `path`. */
 KILN_MUST_USE kiln_error *kiln_tf_import(kiln_import_request *request, kiln_graph *graph);
 
-/* The operators that the importer takes, in no order; NULL past the last. */
-const char *kiln_tf_operator_name(size_t index);
-
 #endif

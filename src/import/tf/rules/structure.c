@@ -1,6 +1,6 @@
 /* The list of rule families, and the operators that make up a graph's structure. */
 #include "import/tf/rules/rules.h"
-#include "import/tf/tf.h"
+#include "kiln/describe.h"
 
 const kiln_tf_rule *const kiln_tf_rule_families[] = {kiln_tf_structure_rules,
                                                      kiln_tf_elementwise_rules,
@@ -20,7 +20,7 @@ const kiln_tf_rule *const kiln_tf_rule_families[] = {kiln_tf_structure_rules,
                                                      kiln_tf_list_rules,
                                                      NULL};
 
-const char *kiln_tf_operator_name(size_t index) {
+const char *kiln_tensorflow_operator(size_t index) {
     for (const kiln_tf_rule *const *family = kiln_tf_rule_families; *family; family++) {
         for (const kiln_tf_rule *rule = *family; rule->op; rule++) {
             if (rule->op[0] != '_' && index-- == 0) return rule->op;
