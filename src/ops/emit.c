@@ -204,8 +204,12 @@ kiln_value *kiln_emit_range(kiln_builder *b, kiln_value *start, kiln_value *limi
     limit = kiln_emit_cast(b, kiln_emit_reshape(b, limit, NULL, 0), wide);
     step = kiln_emit_cast(b, kiln_emit_reshape(b, step, NULL, 0), wide);
     /* ceil(x) = -floor(-x) */
-    kiln_value *count = kiln_emit_binary(b, KILN_FN_SUB, start, limit);
-    count = kiln_emit_unary(b, KILN_FN_NEG, kiln_emit_binary(b, KILN_FN_FLOOR_DIV, count, step));
+    kiln_value *count = limit;
+    if (kiln_is_float(dtype) || !is_always(start, 0) || !is_always(step, 1)) {
+        count = kiln_emit_binary(b, KILN_FN_SUB, start, limit);
+        count =
+            kiln_emit_unary(b, KILN_FN_NEG, kiln_emit_binary(b, KILN_FN_FLOOR_DIV, count, step));
+    }
     kiln_value *range = KILN_EMIT(b, &kiln_op_iota, NULL, kiln_emit_cast(b, count, KILN_I64));
     range = kiln_emit_cast(b, range, wide);
     if (!is_always(step, 1)) range = kiln_emit_binary(b, KILN_FN_MUL, range, step);

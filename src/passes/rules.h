@@ -29,6 +29,11 @@ extern const kiln_rule kiln_rule_batch_map_loop, kiln_rule_drop_whole_gather,
 /* rebatch/repeats.c */
 extern const kiln_rule kiln_rule_work_on_one_row, kiln_rule_read_repeated_row;
 
+/* detect/detect.c */
+KILN_MUST_USE kiln_error *kiln_recognise_detection(kiln_graph *graph, bool *out_changed);
+/* Notes for the build summary which path the graph's NMS takes. */
+KILN_MUST_USE kiln_error *kiln_record_detection(kiln_graph *graph);
+
 /* algebra.c */
 extern const kiln_rule kiln_rule_order_operands, kiln_rule_shrink_operands,
     kiln_rule_simplify_arithmetic, kiln_rule_merge_reductions, kiln_rule_sum_to_mean;
