@@ -149,6 +149,11 @@ const cli_flag cli_flags[] = {
     {"--precision", "fp32|fp16", CLI_OPTIMIZE_FLAGS, FIELD(precision), store_precision,
      "Default: fp32. Inputs and outputs keep the model's types. On a CPU, fp16 halves the weights "
      "and computes in fp32."},
+    {"--preprocess", "RECIPE", CLI_OPTIMIZE_FLAGS, FIELD(preprocess), cli_append_word,
+     "Take uint8 frames of any size, and resize and normalise them in the engine. A preset "
+     "(imagenet, inception, caffe, segmentation, yolo, unit or raw) and any KEY=VALUE, as in "
+     "yolo,frame=1920x1080,frame_order=bgr. Other keys: fit, crop, fill, antialias, size, range, "
+     "mean, std, model_order, input."},
     {"--workspace", "SIZE", CLI_OPTIMIZE_FLAGS, FIELD(workspace), store_size,
      "Cap scratch memory plus derived weights, such as 16M."},
     {"--effort", "0..3", CLI_OPTIMIZE_FLAGS, FIELD(effort), store_effort,

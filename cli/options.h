@@ -29,7 +29,7 @@ typedef struct cli_options {
     kiln_arena arena;
     uint64_t given; /* A bit for each flag. */
     cli_words files;
-    cli_words outputs, shapes, constants, cuts, inputs, plugins;
+    cli_words outputs, shapes, constants, cuts, preprocess, inputs, plugins;
     const char *engine_path, *device, *kernels, *signature, *tags;
     const char *save, *save_layers, *trace, *sweep;
     kiln_precision precision;

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "console.h"
 #include "import/request.h"
+#include "passes/preprocess/recipe.h"
 
 kiln_build_options cli_build_options(const cli_options *options) {
     return (kiln_build_options){
@@ -17,6 +18,7 @@ kiln_build_options cli_build_options(const cli_options *options) {
         .shapes = cli_strings(&options->shapes),
         .constants = cli_strings(&options->constants),
         .cuts = cli_strings(&options->cuts),
+        .preprocess = cli_strings(&options->preprocess),
         .signature = options->signature,
         .tags = options->tags,
         .workspace = options->workspace,
@@ -47,6 +49,9 @@ kiln_error *cli_check_import_flags(const cli_options *options) {
     kiln_build_options build = cli_build_options(options);
     kiln_import_request request = {0};
     kiln_error *mistakes = kiln_import_request_init(&request, &build);
+    kiln_picture_recipes recipes;
+    mistakes = kiln_error_join(
+        mistakes, kiln_parse_picture_recipes(&request.arena, build.preprocess, &recipes));
     kiln_import_request_free(&request);
     return mistakes;
 }

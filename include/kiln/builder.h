@@ -40,9 +40,12 @@ typedef struct kiln_build_options {
     kiln_strings shapes;    /* "NAME=SPEC", such as "input=1..32x299x299x3". */
     kiln_strings constants; /* "NAME=VALUE": fixes an input, such as "is_training=false". */
     kiln_strings cuts;      /* Inner tensors that become inputs. */
-    const char *signature;  /* A SavedModel's signature key. */
-    const char *tags;       /* A SavedModel's tags, joined by commas. */
-    uint64_t workspace;     /* Caps scratch memory plus derived weights, in bytes. 0: no cap. */
+    /* "PRESET,KEY=VALUE,...", such as "imagenet,frame=1920x1080": a picture input takes uint8
+     * frames of any size, and the engine resizes and normalises them. See docs/preprocessing.md. */
+    kiln_strings preprocess;
+    const char *signature; /* A SavedModel's signature key. */
+    const char *tags;      /* A SavedModel's tags, joined by commas. */
+    uint64_t workspace;    /* Caps scratch memory plus derived weights, in bytes. 0: no cap. */
     kiln_precision precision;
     kiln_effort effort;
     int32_t threads;  /* As in kiln_engine_options. */

@@ -41,6 +41,7 @@ def build(
     cuts: Names | None = None,
     signature: str | None = None,
     tags: Names | None = None,
+    preprocess: Names | None = None,
     workspace: int | None = None,
     effort: int | None = None,
     threads: int | None = None,
@@ -59,6 +60,8 @@ def build(
         cuts: Inner tensors that become inputs.
         signature: A SavedModel's signature key.
         tags: A SavedModel's tags.
+        preprocess: A recipe such as "imagenet,frame=1920x1080", or one for each picture input.
+            That input then takes uint8 frames of any size.
         workspace: Caps scratch memory plus derived weights, in bytes.
         effort: 0 to 3: how many GPU kernels are timed for each layer. 0 times none. Default: 2.
         threads: For each calling thread. By default, as many as the process may use.
@@ -67,6 +70,7 @@ def build(
     """
     options = _import_options(outputs, shapes, constants, cuts, signature, tags)
     options.set_text(device=device, kernels=kernels)
+    options.set_texts(preprocess=preprocess)
     options.set_count("workspace", workspace)
     options.set_count("threads", threads)
     options.struct.precision = _precision(precision)

@@ -5,6 +5,7 @@
 #include "ir/infer.h"
 #include "ir/verify.h"
 #include "passes/passes.h"
+#include "passes/preprocess/preprocess.h"
 #include "passes/rebatch/rebatch.h"
 
 static kiln_error *record_source(const kiln_import_request *request, kiln_graph *graph) {
@@ -45,6 +46,15 @@ kiln_error *kiln_import_model(const char *path, const kiln_build_options *given,
     return in_model(import(request, out_graph), path);
 }
 
+/* Takes `successor`, which borrows the engine's weights, and keeps it unless there is an error. */
+static kiln_error *replace_graph(kiln_engine *engine, kiln_graph *successor, kiln_error *error) {
+    if (!error) kiln_graph_release_unused_weights(successor);
+    if (!error) error = kiln_graph_own_weights(successor);
+    kiln_graph_destroy(error ? successor : engine->contents.graph);
+    if (!error) engine->contents.graph = successor;
+    return error;
+}
+
 static kiln_error *rebatch(kiln_engine *engine, const kiln_import_request *request,
                            bool simplifies) {
     kiln_graph *single = engine->contents.graph, *batched = NULL;
@@ -53,11 +63,15 @@ static kiln_error *rebatch(kiln_engine *engine, const kiln_import_request *reque
                                      request->rebatched_inputs.count, &engine->log, &batched);
     if (!error && simplifies) error = kiln_simplify(batched, &engine->log);
     if (!error) error = kiln_check_rebatching(single, batched, &engine->log);
-    if (!error) kiln_graph_release_unused_weights(batched);
-    if (!error) error = kiln_graph_own_weights(batched);
-    kiln_graph_destroy(error ? batched : single);
-    if (!error) engine->contents.graph = batched;
-    return error;
+    return replace_graph(engine, batched, error);
+}
+
+static kiln_error *preprocess(kiln_engine *engine, const kiln_picture_recipes *recipes,
+                              bool simplifies) {
+    kiln_graph *graph;
+    kiln_error *error = kiln_preprocess(engine->contents.graph, recipes, &graph);
+    if (!error && simplifies) error = kiln_simplify(graph, &engine->log);
+    return replace_graph(engine, graph, error);
 }
 
 kiln_error *kiln_engine_finish(kiln_engine *engine, kiln_device_choice device,
@@ -81,10 +95,12 @@ kiln_error *kiln_engine_finish(kiln_engine *engine, kiln_device_choice device,
 }
 
 static kiln_error *compile(kiln_engine *engine, kiln_import_request *request,
-                           kiln_device_choice device, const kiln_build_options *options) {
+                           const kiln_picture_recipes *recipes, kiln_device_choice device,
+                           const kiln_build_options *options) {
     KILN_TRY(import(request, &engine->contents.graph));
     if (!options->unoptimized) KILN_TRY(kiln_simplify(engine->contents.graph, &engine->log));
     if (request->rebatched_inputs.count) KILN_TRY(rebatch(engine, request, !options->unoptimized));
+    if (recipes->count) KILN_TRY(preprocess(engine, recipes, !options->unoptimized));
     return kiln_engine_finish(engine, device, options);
 }
 
@@ -115,10 +131,13 @@ static kiln_error *build(const char *path, kiln_bytes bytes, const kiln_build_op
     kiln_error *error = kiln_import_request_init(&request, &options);
     request.path = path;
     request.bytes = bytes;
+    kiln_picture_recipes recipes;
+    error = kiln_error_join(
+        error, kiln_parse_picture_recipes(&request.arena, options.preprocess, &recipes));
     error = kiln_error_join(error, check_precision(&options));
     error = kiln_error_join(error,
                             kiln_choose_device(options.device, NULL, false, &engine->log, &device));
-    if (!error) error = in_model(compile(engine, &request, device, &options), path);
+    if (!error) error = in_model(compile(engine, &request, &recipes, device, &options), path);
     kiln_import_request_free(&request);
     if (error) kiln_engine_release(engine);
     if (!error) *out_engine = engine;

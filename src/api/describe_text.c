@@ -211,6 +211,7 @@ kiln_error *kiln_survey_print(kiln_survey *survey, bool in_detail, kiln_text *ou
     print_heading(survey, out);
     print_ports(survey, out);
     print_operators(survey, out);
+    print_paragraph(out, "Preprocess", kiln_graph_fact(subject->graph, "preprocess"));
     print_paragraph(out, "Rebatching", kiln_graph_fact(subject->graph, "rebatching"));
     print_paragraph(out, "Detector", kiln_graph_fact(subject->graph, "detector"));
     print_paragraph(out, "Problem", subject->problem);

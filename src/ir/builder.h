@@ -75,9 +75,21 @@ void kiln_copy_sources(kiln_builder *b, const kiln_node *from, kiln_node *into);
 /* What `value` stands for under such a map. NULL passes through. */
 kiln_value *kiln_mapped_value(kiln_builder *b, kiln_value *value, kiln_value *const *map);
 
-/* A copy of the nodes and of the ports' names and types, which borrows the weights. The caller
- * destroys *out_graph, on failure too. */
+/* Gives `to`, a port of `graph`, the aliases and the tuning of `from`. */
+KILN_MUST_USE kiln_error *kiln_copy_port(kiln_graph *graph, const kiln_graph_port *from,
+                                         kiln_graph_port *to);
+/* Copies the metadata and the facts. */
+KILN_MUST_USE kiln_error *kiln_copy_notes(const kiln_graph *source, kiln_graph *graph);
+
+/* A copy that borrows the weights. The caller destroys *out_graph, on failure too. */
 KILN_MUST_USE kiln_error *kiln_graph_clone(const kiln_graph *source, kiln_graph **out_graph);
+/* Adds one input to b's graph, and gives what stands for the source's input `index`; or does
+ * nothing, to have that input copied. */
+typedef kiln_error *kiln_input_fn(kiln_builder *b, void *user, size_t index,
+                                  kiln_value **out_value);
+KILN_MUST_USE kiln_error *kiln_graph_clone_with_inputs(const kiln_graph *source,
+                                                       kiln_input_fn *add_input, void *user,
+                                                       kiln_graph **out_graph);
 
 /* Runs the reference kernel of a node whose inputs are all constant, whatever their size, and gives
  * its outputs as constants. False, with no error, if the node cannot be folded. */

@@ -86,32 +86,70 @@ void kiln_emit_copy(kiln_builder *b, const kiln_node *node, kiln_value **map) {
     free(inputs);
 }
 
-static kiln_error *clone_into(const kiln_graph *source, kiln_graph *graph, kiln_arena *arena) {
+kiln_error *kiln_copy_port(kiln_graph *graph, const kiln_graph_port *from, kiln_graph_port *to) {
+    memcpy(to->tuning, from->tuning, sizeof to->tuning);
+    for (size_t i = 0; i < from->aliases.count; i++) {
+        KILN_TRY(kiln_graph_add_alias(graph, to, from->aliases.at[i]));
+    }
+    return NULL;
+}
+
+kiln_error *kiln_copy_notes(const kiln_graph *source, kiln_graph *graph) {
+    for (size_t i = 0; i < source->metadata.count; i++) {
+        const kiln_metadata *entry = &source->metadata.at[i];
+        KILN_TRY(kiln_graph_add_metadata(graph, entry->key, entry->value));
+    }
+    for (size_t i = 0; i < source->facts.count; i++) {
+        KILN_TRY(
+            kiln_graph_add_fact(graph, source->facts.at[i].key, "%s", source->facts.at[i].value));
+    }
+    return NULL;
+}
+
+static kiln_error *copy_input(const kiln_graph *source, size_t index, kiln_graph *graph,
+                              kiln_value **out_value) {
+    const kiln_graph_port *port = &source->inputs.at[index];
+    const kiln_type *type = &source->main->params.at[index]->type;
+    const char *dim_names[KILN_MAX_RANK] = {0};
+    for (int axis = 0; axis < type->rank; axis++) {
+        const kiln_symbol *symbol = kiln_dim_as_symbol(type->dims[axis]);
+        if (symbol) dim_names[axis] = symbol->name;
+    }
+    KILN_TRY(kiln_graph_add_input(graph, port->name, type, dim_names, out_value));
+    return kiln_copy_port(graph, port, &graph->inputs.at[index]);
+}
+
+static kiln_error *clone_into(const kiln_graph *source, kiln_input_fn *add_input, void *user,
+                              kiln_graph *graph, kiln_arena *arena) {
     kiln_value **map = KILN_NEW(arena, kiln_value *, source->value_count);
+    kiln_value **inputs = KILN_NEW(arena, kiln_value *, source->inputs.count);
     kiln_value **results = KILN_NEW(arena, kiln_value *, source->outputs.count);
     const char **names = KILN_NEW(arena, const char *, source->outputs.count);
-    if (!map || !results || !names) return kiln_out_of_memory();
-    for (size_t i = 0; i < source->inputs.count; i++) {
-        const kiln_type *type = &source->main->params.at[i]->type;
-        const char *dim_names[KILN_MAX_RANK] = {0};
-        for (int axis = 0; axis < type->rank; axis++) {
-            const kiln_symbol *symbol = kiln_dim_as_symbol(type->dims[axis]);
-            if (symbol) dim_names[axis] = symbol->name;
-        }
-        kiln_value *input;
-        KILN_TRY(kiln_graph_add_input(graph, source->inputs.at[i].name, type, dim_names, &input));
-    }
+    if (!map || !inputs || !results || !names) return kiln_out_of_memory();
     kiln_builder b = kiln_builder_at_end(graph->main);
-    KILN_TRY(copy_region(&b, &(region_copy){source->main, map}, graph->main->params.at, results));
+    for (size_t i = 0; i < source->inputs.count; i++) {
+        if (add_input) KILN_TRY(add_input(&b, user, i, &inputs[i]));
+        if (!inputs[i]) KILN_TRY(copy_input(source, i, graph, &inputs[i]));
+    }
+    KILN_TRY(copy_region(&b, &(region_copy){source->main, map}, inputs, results));
     KILN_TRY(kiln_builder_take_error(&b));
     for (size_t i = 0; i < source->outputs.count; i++) names[i] = source->outputs.at[i].name;
-    return kiln_graph_set_outputs(graph, names, results, source->outputs.count);
+    KILN_TRY(kiln_graph_set_outputs(graph, names, results, source->outputs.count));
+    for (size_t i = 0; i < source->outputs.count; i++) {
+        KILN_TRY(kiln_copy_port(graph, &source->outputs.at[i], &graph->outputs.at[i]));
+    }
+    return kiln_copy_notes(source, graph);
+}
+
+kiln_error *kiln_graph_clone_with_inputs(const kiln_graph *source, kiln_input_fn *add_input,
+                                         void *user, kiln_graph **out_graph) {
+    KILN_TRY(kiln_graph_create(out_graph));
+    kiln_arena arena = {0};
+    kiln_error *error = clone_into(source, add_input, user, *out_graph, &arena);
+    kiln_arena_free(&arena);
+    return error;
 }
 
 kiln_error *kiln_graph_clone(const kiln_graph *source, kiln_graph **out_graph) {
-    KILN_TRY(kiln_graph_create(out_graph));
-    kiln_arena arena = {0};
-    kiln_error *error = clone_into(source, *out_graph, &arena);
-    kiln_arena_free(&arena);
-    return error;
+    return kiln_graph_clone_with_inputs(source, NULL, NULL, out_graph);
 }

@@ -348,7 +348,8 @@ typedef enum kiln_rounding {
 
 /* (x, sizes*, scales*?, roi*?), as in ONNX, over `axes` in any layout. `sizes` and the float32
  * `scales` have one element for each of `axes`, and the float32 `roi` two. Scales only place the
- * samples; absent, they are output size / input size. Only the nearest cell takes any dtype. */
+ * samples; absent, they are output size / input size. The nearest cell takes any dtype;
+ * the other interpolations take floats, or uint8, from which they give float32. */
 extern const kiln_op_def kiln_op_resize;
 typedef struct kiln_resize_attrs {
     kiln_ints axes;

@@ -20,10 +20,11 @@ static kiln_error *infer_resize(const kiln_inference *in) {
     KILN_TRY(kiln_infer_exactly(in->inputs[1], "the sizes", count, sizes));
     KILN_TRY(expect_floats(in->inputs[2], count, "the scales"));
     KILN_TRY(expect_floats(in->inputs[3], 2 * count, "the region"));
-    if (attrs->interpolation != KILN_NEAREST) {
+    bool widens = attrs->interpolation != KILN_NEAREST && x->dtype == KILN_U8;
+    if (attrs->interpolation != KILN_NEAREST && !widens) {
         KILN_TRY(kiln_expect_float(x, "the input of a linear or cubic resize"));
     }
-    *in->outputs = kiln_type_like(x, x->dtype);
+    *in->outputs = kiln_type_like(x, widens ? KILN_F32 : x->dtype);
     for (int i = 0; i < count; i++) {
         KILN_TRY(kiln_expect_size(sizes[i], "a size"));
         in->outputs->dims[attrs->axes.at[i]] = sizes[i];

@@ -13,6 +13,11 @@ double kiln_tap_weight(kiln_interpolation interpolation, double cubic_a, double 
 
 void kiln_add_taps(const kiln_view *x, const kiln_axis_taps *axes, int axis_count, int64_t first,
                    double weight, int64_t width, kiln_lane *sums) {
+    if (!axis_count && x->dtype == KILN_U8) {
+        const uint8_t *bytes = x->data;
+        for (int64_t i = 0; i < width; i++) sums[i].f += weight * bytes[first + i];
+        return;
+    }
     if (!axis_count) {
         kiln_lanes_add_scaled(sums, (kiln_lane){.f = weight}, x, first, width);
         return;

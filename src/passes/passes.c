@@ -85,10 +85,9 @@ static rule_list distribute = {
 
 /* The forms that back ends expect. Some undo rules above, so these run alone. */
 static rule_list final_forms = {
-    &kiln_rule_fold_constants,        &kiln_rule_transpose_input_first,
-    &kiln_rule_store_weights_by_row,  &kiln_rule_merge_projections,
-    &kiln_rule_merge_pointwise_convs, &kiln_rule_slice_heads,
-    &kiln_rule_merge_reshapes,        NULL,
+    &kiln_rule_fold_constants,    &kiln_rule_transpose_input_first, &kiln_rule_store_weights_by_row,
+    &kiln_rule_merge_projections, &kiln_rule_merge_pointwise_convs, &kiln_rule_slice_heads,
+    &kiln_rule_merge_reshapes,    &kiln_rule_resize_bytes,          NULL,
 };
 
 typedef struct pipeline {

@@ -40,7 +40,8 @@ extern const kiln_rule kiln_rule_order_operands, kiln_rule_shrink_operands,
 
 /* movement.c */
 extern const kiln_rule kiln_rule_drop_idle_move, kiln_rule_merge_reshapes, kiln_rule_simplify_slice,
-    kiln_rule_gather_to_slice, kiln_rule_compute_before_reshape, kiln_rule_merge_slices;
+    kiln_rule_gather_to_slice, kiln_rule_compute_before_reshape, kiln_rule_merge_slices,
+    kiln_rule_resize_bytes;
 
 /* transposes.c */
 extern const kiln_rule kiln_rule_merge_transposes, kiln_rule_transpose_to_reshape,

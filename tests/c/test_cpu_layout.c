@@ -134,7 +134,7 @@ static void test_resize(void) {
             attrs.axes.count == 2 || one_in(5) ? shape.dims[axis] : between(1, 25);
         attrs.axes.at[attrs.axes.count++] = axis;
     }
-    kiln_value *x = pitched_input(&t, shape);
+    kiln_value *x = one_in(3) ? input_in(&t, KILN_U8, shape, 0, 255) : pitched_input(&t, shape);
     finish_trial(&t, pitched_output(&t, KILN_EMIT(&t.b, &kiln_op_resize, &attrs, x,
                                                   kiln_emit_ints(&t.b, sizes, attrs.axes.count))));
 }

@@ -77,7 +77,7 @@ def test_pictures_as_people_have_them(predict):
 
 def test_presets_and_labels(predict, tmp_path):
     (tmp_path / "names.txt").write_text("first\nsecond\nthird\n")
-    flags = ["--preset", "caffe", "--labels", "names.txt", "--top", "1"]
+    flags = ["--preprocess", "caffe", "--labels", "names.txt", "--top", "1"]
     [found] = predict(colour_of_top_half(), {"red.png": Image.new("RGB", (5, 5), RED)}, *flags)
     assert [each["label"] for each in found] == ["third"]
 
@@ -141,7 +141,7 @@ def test_a_bad_picture_does_not_stop_the_others(kiln, tmp_path):
     )
     assert done.stderr.count("error:") == 3
     assert done.stdout.startswith("good.jpg\n")
-    assert "notice: taking --preset imagenet" in done.stderr
+    assert "notice: taking --preprocess imagenet" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -3,70 +3,31 @@
 from __future__ import annotations
 
 import io
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from .._engine import Port
+from .._build import build
+from .._engine import Engine
 from .._errors import ArgumentError, FileError
 
-Triple = tuple[float, float, float]
 Size = tuple[int, int]  # Width and height.
-LETTERBOX_GREY = (114, 114, 114)
+Details = Mapping[str, Any]  # What inspect() gives.
+
+_TF_TYPES = {"float32": "FLOAT", "float16": "HALF", "float64": "DOUBLE"}
 
 
-@dataclass(frozen=True)
-class Preset:
-    """The model sees (pixel - mean) / deviation, where pixels run from 0 to 255."""
-
-    about: str
-    fit: Literal["crop", "stretch", "letterbox"]
-    mean: Triple = (0, 0, 0)
-    deviation: Triple = (1, 1, 1)
-    crop_share: float = 1
-    is_bgr: bool = False
+def is_picture_name(path: Path) -> bool:
+    return Image.registered_extensions().get(path.suffix.lower()) in Image.OPEN
 
 
-PRESETS = {
-    "imagenet": Preset(
-        "torchvision, timm: centre crop, ImageNet's mean and deviation",
-        "crop",
-        (123.675, 116.28, 103.53),
-        (58.395, 57.12, 57.375),
-        crop_share=0.875,
-    ),
-    "inception": Preset(
-        "Inception, MobileNet from TensorFlow: centre crop, -1 to 1",
-        "crop",
-        (127.5, 127.5, 127.5),
-        (127.5, 127.5, 127.5),
-        crop_share=0.875,
-    ),
-    "caffe": Preset(
-        "Keras's ResNet-50 and VGG: centre crop, BGR less the mean",
-        "crop",
-        (103.939, 116.779, 123.68),
-        crop_share=0.875,
-        is_bgr=True,
-    ),
-    "segmentation": Preset(
-        "torchvision's segmenters: the whole picture, ImageNet's mean and deviation",
-        "stretch",
-        (123.675, 116.28, 103.53),
-        (58.395, 57.12, 57.375),
-    ),
-    "yolo": Preset("letterbox, 0 to 1", "letterbox", deviation=(255, 255, 255)),
-    "unit": Preset("the whole picture, 0 to 1", "stretch", deviation=(255, 255, 255)),
-    "raw": Preset(
-        "TensorFlow detectors, Keras's EfficientNet: the whole picture, 0 to 255", "stretch"
-    ),
-}
-
-
-def open_picture(path: str) -> Image.Image:
+def open_picture(path: str | Path) -> Image.Image:
     """The picture as a viewer shows it: upright, in sRGB, and over white where it is clear."""
     try:
         with Image.open(path) as stored:
@@ -89,26 +50,6 @@ def _to_rgb(picture: Image.Image) -> Image.Image:
         white = Image.new("RGBA", picture.size, "white")
         picture = Image.alpha_composite(white, picture.convert("RGBA"))
     return picture.convert("RGB")
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How a model's input holds a picture."""
-
-    port: Port
-    channels: int
-    channels_first: bool
-    size: tuple[int | None, int | None]
-
-    @staticmethod
-    def of(port: Port) -> Layout:
-        if len(port.shape) in (3, 4) and port.shape[:-3] in ((), (1,), (None,)):
-            first, middle, last = port.shape[-3:]
-            if last in (1, 3):
-                return Layout(port, last or 0, False, (middle, first))
-            if first in (1, 3):
-                return Layout(port, first or 0, True, (last, middle))
-        raise ArgumentError(f"the input {port} is not one picture with 1 or 3 channels")
 
 
 @dataclass(frozen=True)
@@ -141,32 +82,75 @@ class Placement:
         )
 
 
-def _place(picture_size: Size, input_size: Size, preset: Preset) -> Placement:
-    ratios = np.divide(input_size, picture_size)
-    if preset.fit == "crop":
-        ratios[:] = ratios.max() / preset.crop_share
-    elif preset.fit == "letterbox":
-        ratios[:] = ratios.min()
-    resized = np.maximum(np.round(ratios * picture_size), 1)
-    scale, offset = resized / picture_size, np.round((input_size - resized) / 2)
-    return Placement(picture_size, input_size, (scale[0], scale[1]), (offset[0], offset[1]))
+class Preparer:
+    """Turns pictures into what a model's one input takes, as an engine's --preprocess does."""
+
+    def __init__(self, details: Details, recipe: str | None, usual_side: int | None = None) -> None:
+        """`recipe` is None for an engine that has its own. `usual_side` serves an open size."""
+        port = only_input(details)
+        self._steps = None if recipe is None else _steps_alone(port, recipe, usual_side)
+        own = self._steps.inspect() if self._steps else details
+        settings = own["facts"]["preprocess"].partition(",input=")[0]
+        self._settings = dict(word.split("=") for word in settings.split(","))
+        self._frame_shape = only_input(own)["shape"]
+
+    def prepare(self, picture: Image.Image) -> NDArray[Any]:
+        """A batch of one, unless the input has no batch axis."""
+        if self._frame_shape[-1] == 1:
+            frame = np.asarray(picture.convert("L"))[..., None]
+        else:
+            frame = np.asarray(picture)[..., :: -1 if self._settings["frame_order"] == "bgr" else 1]
+        frames = frame[None] if len(self._frame_shape) == 4 else frame
+        return np.asarray(self._steps.run(frames)["prepared"]) if self._steps else frames
+
+    def place(self, picture_size: Size) -> Placement:
+        """Follows the rounding that docs/preprocessing.md gives."""
+        if "size" not in self._settings:
+            return Placement(picture_size, picture_size, (1, 1), (0, 0))
+        width, height = (int(float(side)) for side in self._settings["size"].split("x"))
+        sides, wanted = np.array(picture_size), np.array([width, height])
+        resized, offset = wanted, np.zeros(2)
+        if self._settings["fit"] == "crop":
+            least = wanted / float(self._settings["crop"]) // 1
+            resized = np.maximum(sides * least[::-1] // sides[::-1], least)
+            offset = np.round((wanted - resized) / 2)
+        elif self._settings["fit"] == "letterbox":
+            resized = ((2 * sides * wanted[::-1] // sides[::-1] + 1) // 2).clip(1, wanted)
+            offset = (wanted - resized) // 2
+        scale = resized / sides
+        return Placement(
+            picture_size, (width, height), (scale[0], scale[1]), (offset[0], offset[1])
+        )
 
 
-def prepare(
-    picture: Image.Image, layout: Layout, size: Size, preset: Preset
-) -> tuple[NDArray[Any], Placement]:
-    placement = _place(picture.size, size, preset)
-    width, height = np.round(np.multiply(picture.size, placement.scale)).astype(int)
-    canvas = Image.new("RGB", size, LETTERBOX_GREY)
-    left, top = map(int, placement.offset)
-    canvas.paste(picture.resize((width, height), Image.Resampling.BILINEAR), (left, top))
+def only_input(details: Details) -> Mapping[str, Any]:
+    if len(details["inputs"]) != 1:
+        names = ", ".join(port["name"] for port in details["inputs"])
+        raise ArgumentError(f"the inputs are {names}: build with --const for all but one")
+    return dict(details["inputs"][0])
 
-    mean, deviation = np.array([preset.mean, preset.deviation], np.float32)
-    if layout.channels == 1:
-        pixels = (np.asarray(canvas.convert("L"))[..., None] - mean.mean()) / deviation.mean()
-    else:
-        pixels = (np.asarray(canvas)[..., :: -1 if preset.is_bgr else 1] - mean) / deviation
-    if layout.channels_first:
-        pixels = pixels.transpose(2, 0, 1)
-    batched = pixels[None] if len(layout.port.shape) == 4 else pixels
-    return batched.astype(layout.port.dtype), placement
+
+def _steps_alone(port: Mapping[str, Any], recipe: str, usual_side: int | None) -> Engine:
+    """An engine that prepares frames for `port`, and does nothing more."""
+    shape = list(port["shape"])
+    tuned = [size or (tuning and tuning[1]) for size, tuning in zip(shape, port["tuning"])]
+    if len(shape) == 4:
+        shape[0] = None
+    name = re.sub(r"[^\w./-]", "_", port["name"], flags=re.ASCII)
+    sizes = " ".join(f"dim {{ size: {size or -1} }}" for size in shape)
+    dtype = _TF_TYPES.get(port["dtype"], port["dtype"].upper())
+    graph = f"""
+        node {{
+            name: "{name}" op: "Placeholder"
+            attr {{ key: "dtype" value {{ type: DT_{dtype} }} }}
+            attr {{ key: "shape" value {{ shape {{ {sizes} }} }} }}
+        }}
+        node {{ name: "prepared" op: "Identity" input: "{name}" }}"""
+    return build(
+        graph.encode(),
+        device="cpu",
+        outputs="prepared",
+        shapes={name: [size or usual_side for size in tuned]},
+        threads=1,
+        preprocess=recipe,
+    )

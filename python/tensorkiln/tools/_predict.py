@@ -20,27 +20,15 @@ from PIL import Image, ImageDraw, ImageFont
 
 from .._build import build
 from .._engine import Engine, load
-from .._errors import ArgumentError, FileError
+from .._errors import FileError
 from . import _heads
 from ._command import FAILURE, Parser, is_engine, positive, say, visible, write_whole
 from ._heads import Finding, Head, Limits
 from ._labels import labels_in_metadata, read_labels
-from ._pictures import PRESETS, Layout, Size, open_picture, prepare
+from ._pictures import Preparer, open_picture
+from ._recipes import add_recipe_flag, choose_recipe
 
-# For a model that leaves its size open and does no resizing of its own.
-USUAL_SIDES: dict[Head, int] = {
-    _heads.classes: 224,
-    _heads.yolo_detections: 640,
-    _heads.pixel_classes: 512,
-}
 _BACKGROUND = re.compile(r"background|unlabell?ed|^(n/a|none|bg|\W*)$", re.IGNORECASE)
-
-
-def _size(text: str) -> Size:
-    match = re.fullmatch(r"([1-9]\d{0,4})(?:x([1-9]\d{0,4}))?", text)
-    if not match:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a size, such as 224 or 640x480")
-    return int(match[1]), int(match[2] or match[1])
 
 
 def _share(text: str) -> float:
@@ -51,14 +39,11 @@ def _share(text: str) -> float:
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = Parser("predict", __doc__)
-    listed = (f"  {name:13}{preset.about}" for name, preset in PRESETS.items())
-    parser.epilog = "\n".join(["presets:", *listed])
     add = parser.add_argument
     add("engine", metavar="ENGINE", help="an engine, or a model to build in memory")
     add("pictures", metavar="PICTURE", nargs="+")
-    add("--preset", choices=PRESETS, metavar="NAME", help="how the model wants its pictures")
+    add_recipe_flag(parser)
     add("--labels", metavar="FILE", help="class names: text lines, JSON or a label map")
-    add("--size", type=_size, metavar="WxH", help="the input's size, if the model leaves it open")
     add("--top", type=positive, metavar="N", help="how many classes to print (default: 5)")
     add("--threshold", type=_share, metavar="P", help="the least score of a box (default: 0.4)")
     add("--save", type=Path, metavar="DIR", help="where NAME.found.png goes (default: here)")
@@ -70,17 +55,12 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
 
 class Predictor:
     def __init__(self, engine: Engine, options: argparse.Namespace) -> None:
-        if len(engine.inputs) != 1:
-            names = ", ".join(port.name for port in engine.inputs)
-            raise ArgumentError(f"the inputs are {names}: build with --const for all but one")
+        details = engine.inspect()
         self.engine = engine
-        self.layout = Layout.of(engine.inputs[0])
         self.head = _heads.choose_head(engine.outputs)
-        self.preset = PRESETS[self._preset_name(options.preset)]
+        self.preparer = Preparer(details, *choose_recipe(details, options.preprocess))
         threshold = 0.4 if options.threshold is None else options.threshold
         self.limits = Limits(options.top or 5, threshold)
-        details = engine.inspect()
-        self.size = self._input_size(options.size, details["inputs"][0]["tuning"])
         metadata = details["metadata"]
         self.labels = (
             read_labels(options.labels) if options.labels else labels_in_metadata(metadata)
@@ -89,39 +69,11 @@ class Predictor:
         self._mention_idle_flags(options)
 
     def find(self, picture: Image.Image) -> list[Finding]:
-        pixels, placement = prepare(picture, self.layout, self.size or picture.size, self.preset)
-        return self.head(self.engine.run(pixels), placement, self.limits)
+        outputs = self.engine.run(self.preparer.prepare(picture))
+        return self.head(outputs, self.preparer.place(picture.size), self.limits)
 
     def label(self, finding: Finding) -> str:
         return self.labels.get(finding.index, f"class {finding.index}")
-
-    def _preset_name(self, asked: str | None) -> str:
-        if "float" not in self.layout.port.dtype:
-            if asked not in (None, "raw"):
-                raise ArgumentError(f"--preset: the input {self.layout.port} takes only raw pixels")
-            return "raw"
-        if asked:
-            return asked
-        guesses: dict[Head, str] = {
-            _heads.classes: "imagenet" if self.layout.channels_first else "inception",
-            _heads.yolo_detections: "yolo",
-            _heads.pixel_classes: "segmentation",
-        }
-        name = guesses.get(self.head, "raw")
-        say(f"notice: taking --preset {name} ({PRESETS[name].about}); --help lists the others")
-        return name
-
-    def _input_size(self, asked: Size | None, tuning: list[Any]) -> Size | None:
-        """None stands for each picture's own."""
-        fixed = self.layout.size
-        if asked and any(size not in (None, wanted) for size, wanted in zip(fixed, asked)):
-            raise ArgumentError(f"--size: the input {self.layout.port} has another size")
-        ranges = tuning[-2:] if self.layout.channels_first else tuning[-3:-1]
-        usual = USUAL_SIDES.get(self.head)
-        width, height = (
-            size or (tuned[1] if tuned else usual) for size, tuned in zip(fixed, ranges[::-1])
-        )
-        return asked or ((width, height) if width and height else None)
 
     def _fit_labels(self, path: str | None) -> None:
         """TensorFlow's models put a background class first, which most lists lack."""

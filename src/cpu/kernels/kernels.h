@@ -152,6 +152,8 @@ typedef void kiln_normalise_fn(const kiln_norm_attrs *attrs, const float *x, con
 /* y = the sum of weights[i] * rows[i]. */
 typedef void kiln_blend_fn(const float *const *rows, const float *weights, int64_t row_count,
                            float *y, int64_t count);
+typedef void kiln_blend_bytes_fn(const uint8_t *const *rows, const float *weights,
+                                 int64_t row_count, float *y, int64_t count);
 
 #define KILN_CPU_KERNELS(X)                                                                        \
     X(gemm)                                                                                        \
@@ -168,7 +170,8 @@ typedef void kiln_blend_fn(const float *const *rows, const float *weights, int64
     X(reduce_columns)                                                                              \
     X(exponentiate)                                                                                \
     X(normalise)                                                                                   \
-    X(blend)
+    X(blend)                                                                                       \
+    X(blend_bytes)
 
 /* One family's kernels. */
 typedef struct kiln_cpu_kernels {

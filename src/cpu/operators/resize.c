@@ -1,4 +1,4 @@
-/* Resize of float32 along one axis or two neighbouring ones: first down, then across. */
+/* Resize to float32 along one axis or two neighbouring ones: first down, then across. */
 #include "cpu/operators/operators.h"
 #include "ops/taps.h"
 
@@ -20,6 +20,7 @@ typedef struct resize {
 } resize;
 
 static bool changes_nothing(const kiln_cpu_job *job, int which) {
+    if (job->inputs[0].dtype == KILN_U8) return false;
     const kiln_resize_axis axis = kiln_resize_axis_of(&job->call, which);
     return axis.input_size == axis.output_size && axis.scale == 1 &&
            axis.attrs->coordinates != KILN_COORDINATES_TF_HALF_PIXEL_FOR_NN;
@@ -29,7 +30,7 @@ static bool prepare(kiln_cpu_job *job) {
     const kiln_resize_attrs *attrs = job->attrs;
     const kiln_shape *x = &job->inputs[0].shape;
     resize *r = job->state;
-    if (job->inputs[0].dtype != KILN_F32 ||
+    if (job->outputs[0].dtype != KILN_F32 ||
         attrs->coordinates == KILN_COORDINATES_TF_CROP_AND_RESIZE)
         return false;
     int across = -1;
@@ -101,6 +102,24 @@ static void blend_cell(const kiln_cpu_kernels *kernels, const tap_table *table, 
     kernels->blend(sources, weights, count, y, size);
 }
 
+/* Output row `row` of the image that starts at element `first`, before it is resized across. */
+static const float *blend_down(const kiln_cpu_job *job, int64_t first, int64_t row, int64_t size,
+                               float *blended) {
+    const tap_table *down = &((const resize *)job->state)->tables[0];
+    const int64_t *cells = down->cells + row * down->most;
+    if (job->inputs[0].dtype == KILN_U8) {
+        const uint8_t *image = (const uint8_t *)job->inputs[0].data + first, *sources[MOST_TAPS];
+        for (int64_t i = 0; i < down->counts[row]; i++) sources[i] = image + cells[i] * size;
+        job->machine->kernels->blend_bytes(sources, down->weights + row * down->most,
+                                           down->counts[row], blended, size);
+        return blended;
+    }
+    const float *image = (const float *)job->inputs[0].data + first;
+    if (is_copy(down, row)) return image + cells[0] * size;
+    blend_cell(job->machine->kernels, down, row, image, blended, size);
+    return blended;
+}
+
 static void resize_lines(const void *argument, kiln_range lines, int thread) {
     const kiln_cpu_job *job = argument;
     const kiln_cpu_kernels *kernels = job->machine->kernels;
@@ -109,12 +128,8 @@ static void resize_lines(const void *argument, kiln_range lines, int thread) {
     const int64_t line_size = across->in * r->inner;
     float *blended = kiln_cpu_private(job, thread, r->line);
     for (int64_t index = lines.first; index < lines.end; index++) {
-        const int64_t row = index % down->out;
-        const float *image =
-            (const float *)job->inputs[0].data + index / down->out * down->in * line_size;
-        const float *line =
-            is_copy(down, row) ? image + down->cells[row * down->most] * line_size : blended;
-        if (line == blended) blend_cell(kernels, down, row, image, blended, line_size);
+        const float *line = blend_down(job, index / down->out * down->in * line_size,
+                                       index % down->out, line_size, blended);
         float *y = (float *)job->outputs[0].data + index * across->out * r->inner;
         for (int64_t cell = 0; cell < across->out; cell++) {
             blend_cell(kernels, across, cell, line, y + cell * r->inner, r->inner);

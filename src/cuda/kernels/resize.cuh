@@ -1,6 +1,6 @@
-/* Sums the taps that the host has listed for each cell of each resized axis. Needs T, AXES, WIDTH,
- * IS_NEAREST, HAS_TWO_TAPS and resize_space, whose operands are the result, the source along the
- * axes that are not resized, and each resized axis's taps. */
+/* Sums the taps that the host has listed for each cell of each resized axis. Needs T, RESULT,
+ * AXES, WIDTH, IS_NEAREST, HAS_TWO_TAPS and resize_space, whose operands are the result, the source
+ * along the axes that are not resized, and each resized axis's taps. */
 #include "kernels/space.cuh"
 
 typedef decltype(widen(T()) * 1.0f) R;
@@ -50,7 +50,8 @@ template <> struct tap_loop<AXES> {
 };
 
 KERNEL(BLOCK)
-resize(resize_space s, T *y, const T *x, const tap *taps, tap_tables tables, f32 extrapolation) {
+resize(resize_space s, RESULT *y, const T *x, const tap *taps, tap_tables tables,
+       f32 extrapolation) {
     index_t position = (index_t)start_item(), at[2 + AXES], nearest = 0;
     if (position >= s.count) return;
     s.locate(position, at);
@@ -62,13 +63,13 @@ resize(resize_space s, T *y, const T *x, const tap *taps, tap_tables tables, f32
         is_inside &= r.taps[axis]->offset >= 0;
         nearest += (index_t)r.taps[axis]->offset;
     }
-    pack<T, WIDTH> result;
+    pack<RESULT, WIDTH> result;
     if (is_inside && IS_NEAREST) {
-        result = load<WIDTH>(r.x + nearest);
+        result = load<WIDTH>((const RESULT *)r.x + nearest); /* RESULT is T. */
     } else {
         if (is_inside) tap_loop<0>::run(r, 0, 1);
         UNROLL for (int i = 0; i < WIDTH; i++) {
-            result.at[i] = narrow<T>(is_inside ? r.sums[i] : (R)extrapolation);
+            result.at[i] = narrow<RESULT>(is_inside ? r.sums[i] : (R)extrapolation);
         }
     }
     store(y + at[0], result);

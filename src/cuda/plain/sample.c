@@ -71,8 +71,9 @@ static void lay_out_resize(const kiln_cuda_writer *w, resize_layout *out) {
 /* Vectors need a last axis that is not resized, and taps that keep them aligned. */
 static int resize_width(const kiln_cuda_writer *w, const kiln_cuda_space *space) {
     const kiln_slot *x = w->step->inputs[0];
-    int width = kiln_cuda_vector_width(w, space->shape.dims[space->shape.rank - 1],
-                                       kiln_cuda_element_size(x), x, w->step->outputs[0]);
+    int width =
+        kiln_cuda_vector_width(w, space->shape.dims[space->shape.rank - 1],
+                               kiln_cuda_element_size(w->step->outputs[0]), x, w->step->outputs[0]);
     bool fits = kiln_cuda_space_has_vectors(space, RESULT, width) &&
                 kiln_cuda_space_has_vectors(space, SOURCE, width);
     return fits ? width : 1;
@@ -90,6 +91,7 @@ void kiln_cuda_write_resize(const kiln_cuda_writer *w) {
     bool is_wide = kiln_cuda_define_index(w, kiln_max(reach, kiln_cuda_space_reach(space)));
     kiln_cuda_space_vectorize(space, width);
     kiln_cuda_typedef(w, "T", x);
+    kiln_cuda_typedef(w, "RESULT", w->step->outputs[0]);
     kiln_cuda_define_space(w, "resize_space", space);
     kiln_cuda_macro(w, "AXES", axes);
     kiln_cuda_macro(w, "WIDTH", width);

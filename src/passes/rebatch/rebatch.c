@@ -5,14 +5,6 @@
 
 #include "passes/rebatch/batcher.h"
 
-static kiln_error *copy_port(kiln_graph *graph, const kiln_graph_port *from, kiln_graph_port *to) {
-    memcpy(to->tuning, from->tuning, sizeof to->tuning);
-    for (size_t i = 0; i < from->aliases.count; i++) {
-        KILN_TRY(kiln_graph_add_alias(graph, to, from->aliases.at[i]));
-    }
-    return NULL;
-}
-
 /* Sizes with one name are one size, so the batch needs a name that the model does not use. */
 static kiln_label batch_name(const kiln_graph *source) {
     kiln_label name = {"batch"};
@@ -50,7 +42,7 @@ static kiln_error *add_input(kiln_batcher *bt, const kiln_graph *source, size_t 
     KILN_TRY(kiln_graph_add_input(graph, port->name, &type, names, &value));
     if (is_batched) bt->samples = value->type.dims[0];
     kiln_batch_receive(bt, param, value);
-    return copy_port(graph, port, &graph->inputs.at[index]);
+    return kiln_copy_port(graph, port, &graph->inputs.at[index]);
 }
 
 static kiln_error *add_outputs(kiln_batcher *bt, const kiln_graph *source) {
@@ -69,19 +61,7 @@ static kiln_error *add_outputs(kiln_batcher *bt, const kiln_graph *source) {
     }
     KILN_TRY(kiln_graph_set_outputs(graph, names, values, count));
     for (size_t i = 0; i < count; i++) {
-        KILN_TRY(copy_port(graph, &source->outputs.at[i], &graph->outputs.at[i]));
-    }
-    return NULL;
-}
-
-static kiln_error *copy_notes(const kiln_graph *source, kiln_graph *graph) {
-    for (size_t i = 0; i < source->metadata.count; i++) {
-        const kiln_metadata *entry = &source->metadata.at[i];
-        KILN_TRY(kiln_graph_add_metadata(graph, entry->key, entry->value));
-    }
-    for (size_t i = 0; i < source->facts.count; i++) {
-        KILN_TRY(
-            kiln_graph_add_fact(graph, source->facts.at[i].key, "%s", source->facts.at[i].value));
+        KILN_TRY(kiln_copy_port(graph, &source->outputs.at[i], &graph->outputs.at[i]));
     }
     return NULL;
 }
@@ -136,7 +116,7 @@ static kiln_error *fill_graph(const kiln_graph *source, const kiln_batch_survey 
     KILN_TRY(kiln_builder_take_error(&b));
     KILN_TRY(add_outputs(&bt, source));
     kiln_graph_remove_dead_nodes(graph);
-    return copy_notes(source, graph);
+    return kiln_copy_notes(source, graph);
 }
 
 kiln_error *kiln_rebatch(const kiln_graph *source, const size_t *inputs, size_t input_count,
