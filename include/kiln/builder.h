@@ -11,7 +11,9 @@ extern "C" {
 /* Stored in engine files: never renumbered or reused. */
 typedef enum kiln_precision {
     KILN_PRECISION_FP32 = 0,
-    KILN_PRECISION_FP16 = 1 /* On a CPU this halves the stored weights and computes in FP32. */
+    KILN_PRECISION_FP16 = 1, /* On a CPU this halves the stored weights and computes in FP32. */
+    KILN_PRECISION_BF16 = 2, /* Likewise. */
+    KILN_PRECISION_INT8 = 3  /* Needs samples, a calibration cache or a quantised model. */
 } kiln_precision;
 
 /* How long a build for a GPU searches for the fastest kernels: --effort 0 to 3. */
@@ -22,6 +24,25 @@ typedef enum kiln_effort {
     KILN_EFFORT_NORMAL = 3,
     KILN_EFFORT_HIGH = 4
 } kiln_effort;
+
+/* How the values that a tensor took on the samples become its INT8 range. */
+typedef enum kiln_calibration_method {
+    KILN_CALIBRATE_PERCENTILE = 0, /* Covers `percentile` of the magnitudes. */
+    KILN_CALIBRATE_MINMAX = 1,     /* Covers them all. */
+    KILN_CALIBRATE_ENTROPY = 2 /* Loses the least information, by Kullback-Leibler divergence. */
+} kiln_calibration_method;
+
+typedef enum kiln_sample_status {
+    KILN_SAMPLE_GIVEN = 0,
+    KILN_SAMPLE_END = 1,
+    KILN_SAMPLE_FAILED = 2 /* The build fails with KILN_CANCELLED. */
+} kiln_sample_status;
+
+/* Gives the next sample: tensors in host memory, as kiln_context_run() takes them, which stay valid
+ * until the next call or the end of the build. `inputs` are the model's. Each sample is asked for
+ * once, on the thread that builds, and a build that has enough stops asking. */
+typedef kiln_sample_status kiln_sample_fn(void *user, const kiln_port *inputs, size_t input_count,
+                                          const kiln_tensor **out_tensors, size_t *out_count);
 
 typedef struct kiln_strings {
     const char *const *at;
@@ -50,6 +71,20 @@ typedef struct kiln_build_options {
     kiln_effort effort;
     int32_t threads;  /* As in kiln_engine_options. */
     bool unoptimized; /* Keeps the graph as imported. For finding faults; slow. */
+    /* Real inputs. They calibrate INT8, and the engine's error against FP32 is measured on them. */
+    kiln_sample_fn *next_sample;
+    void *sample_user;
+    /* INT8 ranges in TensorRT's text format, which take the place of calibration. */
+    const char *calibration_cache;
+    kiln_calibration_method calibration_method;
+    double percentile; /* Above 50 and up to 100. 0: 99.999. */
+    double
+        default_range; /* For timing only: tensors with no other range span plus or minus this. */
+    /* The most relative error that any output may have on the samples. Layers move to a higher
+     * precision until that holds. 0: errors are only reported. */
+    double tolerance;
+    /* "PATTERN=TYPE", such as "head*=fp32", for the names of source nodes. Later ones win. */
+    kiln_strings layer_precisions;
 } kiln_build_options;
 
 /* Builds an engine, ready to run or save, from the model at `path`, whose format is recognised by
@@ -62,6 +97,10 @@ KILN_API KILN_MUST_USE kiln_error *kiln_build(const char *path, const kiln_build
 KILN_API KILN_MUST_USE kiln_error *kiln_build_memory(const void *data, size_t size,
                                                      const kiln_build_options *options,
                                                      kiln_engine **out_engine);
+
+/* The INT8 ranges that the build used, in TensorRT's text format, owned by the engine. NULL if it
+ * used none, and for an engine that was opened instead of built. */
+KILN_API const char *kiln_engine_calibration_cache(const kiln_engine *engine);
 
 #ifdef __cplusplus
 }

@@ -153,3 +153,7 @@ kiln_error *kiln_build_memory(const void *data, size_t size, const kiln_build_op
                               kiln_engine **out_engine) {
     return build(NULL, (kiln_bytes){data, size}, options, out_engine);
 }
+
+const char *kiln_engine_calibration_cache(const kiln_engine *engine) {
+    return engine->calibration_cache.data;
+}

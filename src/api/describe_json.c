@@ -189,7 +189,7 @@ static void print_engine(const kiln_subject *subject, kiln_text *out) {
     top_key(out, "target");
     string_or_null(out, kiln_graph_fact(subject->graph, "target"));
     top_key(out, "precision");
-    kiln_text_json_string(out, engine->precision == KILN_PRECISION_FP16 ? "fp16" : "fp32");
+    kiln_text_json_string(out, kiln_precision_name(engine->precision));
     kiln_text_printf(out, ",\n  \"file_bytes\": %llu,\n  \"code_bytes\": %zu",
                      (unsigned long long)subject->size, engine->cache.size);
     kiln_text_printf(out, ",\n  \"workspace_bytes\": %llu,\n  \"segments\": %zu",

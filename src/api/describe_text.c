@@ -27,8 +27,7 @@ static void print_heading(const kiln_survey *survey, kiln_text *out) {
     const char *target = kiln_graph_fact(subject->graph, "target");
     start_line(out, "Engine");
     kiln_text_printf(out, "%s, %s, for %s", kiln_size_label(subject->size).text,
-                     subject->engine->precision == KILN_PRECISION_FP16 ? "fp16" : "fp32",
-                     subject->engine->backend);
+                     kiln_precision_name(subject->engine->precision), subject->engine->backend);
     if (target) kiln_text_printf(out, ": %s", target);
     if (subject->engine->workspace) {
         kiln_text_printf(out, ", workspace %s", kiln_size_label(subject->engine->workspace).text);

@@ -27,6 +27,7 @@ void kiln_engine_release(kiln_engine *engine) {
     kiln_schedule_destroy(engine->schedule);
     kiln_graph_destroy(engine->contents.graph);
     kiln_text_free(&engine->own_cache);
+    kiln_text_free(&engine->calibration_cache);
     kiln_file_unmap(engine->mapping);
     free(engine->copy);
     kiln_arena_free(&engine->arena);

@@ -27,7 +27,8 @@ struct kiln_engine {
     char device_name[24];
     kiln_port *inputs, *outputs;
     kiln_text own_cache; /* What `contents.cache` points to, if this process compiled it. */
-    bool was_refitted;   /* It was built for another kind of device. */
+    kiln_text calibration_cache;
+    bool was_refitted; /* It was built for another kind of device. */
     pthread_mutex_t weight_check;
     atomic_bool weights_are_checked;
 };

@@ -20,6 +20,10 @@ static inline bool kiln_is_integer(kiln_dtype dtype) {
     return dtype >= KILN_I8 && dtype <= KILN_U64;
 }
 
+static inline bool kiln_is_byte(kiln_dtype dtype) {
+    return dtype == KILN_I8 || dtype == KILN_U8;
+}
+
 /* Narrowing rounds to nearest, ties to even. */
 float kiln_f16_to_f32(uint16_t half);
 uint16_t kiln_f32_to_f16(float value);

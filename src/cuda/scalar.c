@@ -60,6 +60,11 @@ static void write_instruction(kiln_text *out, const kiln_instruction *instructio
                          instruction->args[0]);
         return;
     }
+    if (instruction->fn == KILN_FN_SATURATE) {
+        kiln_text_printf(out, "saturate<%s>(r%d)", kiln_cuda_type(instruction->dtype),
+                         instruction->args[0]);
+        return;
+    }
     bool approximate =
         may_approximate && instruction->dtype != KILN_F64 && has_approximation(instruction->fn);
     kiln_text_printf(out, "%s_%s(", approximate ? "fast" : "fn", kiln_fn_name(instruction->fn));
@@ -69,22 +74,39 @@ static void write_instruction(kiln_text *out, const kiln_instruction *instructio
     kiln_text_puts(out, ")");
 }
 
-void kiln_cuda_write_program(kiln_text *out, const char *name, const kiln_program *program,
-                             const kiln_dtype *operands) {
+static void write_program(kiln_text *out, const char *name, const kiln_program *program,
+                          const kiln_dtype *operands, bool leaves_saturation) {
     int operand_count = program->length ? program->operand_count : 1;
     kiln_dtype result = program->length ? program->code[program->length - 1].dtype : operands[0];
+    bool is_quantised =
+        program->length && program->code[program->length - 1].fn == KILN_FN_SATURATE;
+    int length = program->length, returned = operand_count + length - 1;
+    if (is_quantised && leaves_saturation) {
+        returned = program->code[--length].args[0];
+        result = KILN_F32;
+    }
     if (program->length) kiln_text_puts(out, "#include \"kernels/functions.cuh\"\n");
     kiln_text_printf(out, "DEVICE %s %s(", kiln_cuda_register_type(result), name);
     for (int i = 0; i < operand_count; i++) {
         kiln_text_printf(out, "%s%s r%d", i ? ", " : "", kiln_cuda_register_type(operands[i]), i);
     }
     kiln_text_puts(out, ") {\n");
-    for (int i = 0; i < program->length; i++) {
+    for (int i = 0; i < length; i++) {
         const kiln_instruction *instruction = &program->code[i];
         kiln_text_printf(out, "%s r%d = ", kiln_cuda_register_type(instruction->dtype),
                          operand_count + i);
-        write_instruction(out, instruction, is_narrow_float(result));
+        write_instruction(out, instruction, is_narrow_float(result) || is_quantised);
         kiln_text_puts(out, ";\n");
     }
-    kiln_text_printf(out, "return r%d;\n}\n", operand_count + program->length - 1);
+    kiln_text_printf(out, "return r%d;\n}\n", returned);
+}
+
+void kiln_cuda_write_program(kiln_text *out, const char *name, const kiln_program *program,
+                             const kiln_dtype *operands) {
+    write_program(out, name, program, operands, false);
+}
+
+void kiln_cuda_write_unsaturated(kiln_text *out, const char *name, const kiln_program *program,
+                                 const kiln_dtype *operands) {
+    write_program(out, name, program, operands, true);
 }

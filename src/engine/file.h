@@ -28,4 +28,10 @@ KILN_MUST_USE kiln_error *kiln_engine_file_check_weights(const kiln_engine_conte
 KILN_MUST_USE kiln_error *kiln_engine_file_write(const kiln_engine_contents *contents,
                                                  const char *path, uint64_t *out_size);
 
+/* In lower case, such as "fp16". */
+static inline const char *kiln_precision_name(kiln_precision precision) {
+    static const char *const names[] = {"fp32", "fp16", "bf16", "int8"};
+    return names[precision];
+}
+
 #endif

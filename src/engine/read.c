@@ -72,8 +72,8 @@ static kiln_section section_of(const kiln_section_entry *entry) {
 }
 
 static const char *section_name(kiln_section section) {
-    static const char *const names[] = {"target", "table of weights", "graph", "cache of kernels",
-                                        "store of weights", "extension"};
+    static const char *const names[] = {"target",           "table of weights", "graph",
+                                        "cache of kernels", "store of weights", "extension"};
     return names[section];
 }
 
@@ -111,7 +111,7 @@ static kiln_error *read_target(kiln_bytes in, kiln_engine_contents *out) {
         !kiln_read_varint(&in, &precision) || !kiln_read_varint(&in, &out->workspace)) {
         return damaged(section_name(KILN_SECTION_TARGET));
     }
-    if (precision > KILN_PRECISION_FP16) return too_new("precision", KILN_SECTION_VERSION);
+    if (precision > KILN_PRECISION_INT8) return too_new("precision", KILN_SECTION_VERSION);
     out->precision = (kiln_precision)precision;
     out->backend = kiln_arena_string(&out->graph->arena, (const char *)backend.data, backend.size);
     return out->backend ? NULL : kiln_out_of_memory();

@@ -79,7 +79,13 @@ void kiln_emit_copy(kiln_builder *b, const kiln_node *node, kiln_value **map) {
     kiln_builder_set_name(b, node->name, strlen(node->name));
     map_inputs(b, node, map, inputs);
     emit_like(b, node, map, inputs, outputs);
-    for (int i = 0; i < node->output_count; i++) map[node->outputs[i]->id] = outputs[i];
+    for (int i = 0; i < node->output_count; i++) {
+        const kiln_value *output = node->outputs[i];
+        map[output->id] = outputs[i];
+        if (output->label && !kiln_value_label(outputs[i], output->label)) {
+            kiln_builder_fail(b, kiln_out_of_memory());
+        }
+    }
     kiln_node *copy = node->output_count ? outputs[0]->producer : NULL;
     if (copy && copy->id >= first_new_id) kiln_copy_sources(b, node, copy);
     b->name = name;

@@ -26,7 +26,8 @@ struct kiln_value {
     kiln_type type;
     kiln_node *producer;
     kiln_region *region;
-    int index; /* Among the producer's outputs or the region's parameters. */
+    int index;         /* Among the producer's outputs or the region's parameters. */
+    const char *label; /* See kiln_value_label(). May be NULL. */
     kiln_weight *weight;
     kiln_packing packing;
     kiln_value *next_view;
@@ -148,6 +149,13 @@ static inline kiln_node *kiln_producer_if(const kiln_value *value, int op_id) {
 static inline kiln_node *kiln_only_user(const kiln_value *value) {
     return value->use_count == 1 ? value->uses->node : NULL;
 }
+
+/* Says that `value` is the source model's tensor `name`, which calibration caches go by. The name
+ * is copied, stays with the elements when they are only reordered, and passes to whatever replaces
+ * the value. Inputs, constants and all but floats take none. False if memory ran out. */
+bool kiln_value_label(kiln_value *value, const char *name);
+/* The value that holds the label for `value`'s elements. */
+kiln_value *kiln_value_before_reordering(kiln_value *value);
 
 /* Editing. None of these infers types again: see kiln_graph_refresh(). */
 void kiln_node_set_input(kiln_node *node, int index, kiln_value *value);

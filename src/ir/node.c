@@ -1,4 +1,6 @@
 /* Making, linking, moving and removing nodes. */
+#include <string.h>
+
 #include "ir/graph.h"
 
 kiln_region *kiln_region_create(kiln_graph *graph, kiln_region *parent) {
@@ -87,7 +89,28 @@ void kiln_node_set_input(kiln_node *node, int index, kiln_value *value) {
     value->use_count++;
 }
 
+kiln_value *kiln_value_before_reordering(kiln_value *value) {
+    enum { LONGEST_CHAIN = 16 }; /* Keeps a model of nothing but reshapes from taking long. */
+    for (int i = 0; i < LONGEST_CHAIN && value->producer; i++) {
+        if (!(value->producer->op->traits & (KILN_TRAIT_VIEW | KILN_TRAIT_REORDERS))) break;
+        if (!value->producer->inputs[0]) break;
+        value = value->producer->inputs[0];
+    }
+    return value;
+}
+
+bool kiln_value_label(kiln_value *value, const char *name) {
+    if (!value || !kiln_is_float(value->type.dtype)) return true;
+    value = kiln_value_before_reordering(value);
+    if (!value->producer || value->label) return true;
+    value->label = kiln_arena_string(&value->region->graph->arena, name, strlen(name));
+    return value->label != NULL;
+}
+
 void kiln_value_replace_uses(kiln_value *old_value, kiln_value *new_value) {
+    const char *label = kiln_value_before_reordering(old_value)->label;
+    kiln_value *heir = kiln_value_before_reordering(new_value);
+    if (label && heir->producer) heir->label = label;
     while (old_value != new_value && old_value->uses) {
         kiln_node_set_input(old_value->uses->node, old_value->uses->index, new_value);
     }

@@ -78,6 +78,7 @@ enum {
     KILN_TRAIT_SHAPES_ONLY = 1 << 1, /* Reads its inputs' shapes, never their elements. */
     KILN_TRAIT_LIST = 1 << 2,        /* Takes or gives a list; the runtime carries it out. */
     KILN_TRAIT_RANDOM = 1 << 3,      /* Never folded, merged or hoisted. */
+    KILN_TRAIT_REORDERS = 1 << 4,    /* The output is input 0's elements in another order. */
 };
 
 enum { KILN_ANY_COUNT = 1 << 20, KILN_MAX_OUTPUTS = 4 };

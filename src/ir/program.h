@@ -69,6 +69,8 @@ typedef enum kiln_fn {
     KILN_FN_LESS_EQUAL = 59,
     KILN_FN_SELECT = 60, /* a ? b : c, where a is bool. */
     KILN_FN_CLAMP = 61,  /* min(max(a, b), c) */
+    /* From a float to int8 or uint8: rounds halves to even, and saturates. NaN gives 0. */
+    KILN_FN_SATURATE = 62,
     KILN_FN_COUNT
 } kiln_fn;
 
@@ -94,5 +96,8 @@ typedef struct kiln_program {
     int32_t length;
     const kiln_instruction *code;
 } kiln_program;
+
+/* True if nothing reads register `reg` but casts to float32, so that a kernel may supply it so. */
+bool kiln_program_only_widens(const kiln_program *program, int reg);
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "base/integer.h"
 
-enum { PANEL = 16 };
+enum { PANEL = 16, QUAD = 4 };
 
 static size_t row_count(const kiln_shape *shape) {
     return shape->rank ? (size_t)shape->dims[0] : 1;
@@ -16,8 +16,9 @@ static size_t column_count(const kiln_shape *shape) {
 }
 
 size_t kiln_packed_size(kiln_packing packing, kiln_dtype dtype, const kiln_shape *shape) {
-    size_t rows = kiln_round_up(row_count(shape), packing == KILN_PACKING_PANEL16 ? PANEL : 1);
-    return rows * column_count(shape) * kiln_dtype_size(dtype);
+    size_t rows = kiln_round_up(row_count(shape), packing == KILN_PACKING_PLAIN ? 1 : PANEL);
+    size_t columns = kiln_round_up(column_count(shape), packing == KILN_PACKING_QUADS16 ? QUAD : 1);
+    return rows * columns * kiln_dtype_size(dtype);
 }
 
 /* Always inlined with a constant `size`, so that each copy is one move. */
@@ -37,6 +38,19 @@ move_panels(char *plain, char *packed, size_t rows, size_t columns, size_t size,
     }
 }
 
+static void move_quads(char *plain, char *packed, size_t rows, size_t row_bytes, size_t quad_bytes,
+                       bool is_packing) {
+    size_t panel_bytes = PANEL * kiln_round_up(row_bytes, quad_bytes);
+    if (is_packing) memset(packed, 0, kiln_round_up(rows, PANEL) / PANEL * panel_bytes);
+    for (size_t row = 0; row < rows; row++, plain += row_bytes) {
+        char *quad = packed + row / PANEL * panel_bytes + row % PANEL * quad_bytes;
+        for (size_t at = 0; at < row_bytes; at += quad_bytes, quad += PANEL * quad_bytes) {
+            memcpy(is_packing ? quad : plain + at, is_packing ? plain + at : quad,
+                   row_bytes - at < quad_bytes ? row_bytes - at : quad_bytes);
+        }
+    }
+}
+
 static void convert(kiln_packing packing, const kiln_view *plain, void *packed, bool is_packing) {
     size_t rows = row_count(&plain->shape), columns = column_count(&plain->shape);
     if (!rows || !columns) return;
@@ -45,7 +59,12 @@ static void convert(kiln_packing packing, const kiln_view *plain, void *packed, 
                kiln_view_size(plain));
         return;
     }
-    switch (kiln_dtype_size(plain->dtype)) {
+    size_t size = kiln_dtype_size(plain->dtype);
+    if (packing == KILN_PACKING_QUADS16) {
+        move_quads(plain->data, packed, rows, columns * size, QUAD * size, is_packing);
+        return;
+    }
+    switch (size) {
     case 1: move_panels(plain->data, packed, rows, columns, 1, is_packing); break;
     case 2: move_panels(plain->data, packed, rows, columns, 2, is_packing); break;
     case 4: move_panels(plain->data, packed, rows, columns, 4, is_packing); break;

@@ -9,6 +9,7 @@
 typedef enum kiln_packing {
     KILN_PACKING_PLAIN = 0,   /* Row-major. All that importers and passes ever see. */
     KILN_PACKING_PANEL16 = 1, /* [ceil(rows / 16)][columns][16], padded with zero rows. */
+    KILN_PACKING_QUADS16 = 2, /* [ceil(rows / 16)][ceil(columns / 4)][16][4], padded with zeroes. */
     KILN_PACKING_COUNT
 } kiln_packing;
 

@@ -23,6 +23,7 @@ static kiln_error *check_instruction(const kiln_instruction *instruction,
                      kiln_dtype_name(wanted), kiln_dtype_name(given));
     }
     kiln_dtype result = kiln_fn_gives_bool(fn) ? KILN_BOOL : from;
+    if (fn == KILN_FN_SATURATE) result = instruction->dtype == KILN_I8 ? KILN_I8 : KILN_U8;
     KILN_REQUIRE(register_dtype(instruction->dtype) == register_dtype(result),
                  "%s of %s cannot give %s", kiln_fn_name(fn), kiln_dtype_name(from),
                  kiln_dtype_name(instruction->dtype));
@@ -64,8 +65,12 @@ static kiln_error *check_product_types(const kiln_inference *in) {
         KILN_TRY(kiln_expect_float(in->inputs[1], "the second operand"));
         return kiln_expect_float(in->inputs[2], "the bias");
     }
+    if (kiln_is_byte(dtype)) {
+        KILN_REQUIRE(!in->inputs[2], "a product of bytes takes no bias");
+        return kiln_expect_dtype(in->inputs[1], KILN_I8, "the second operand");
+    }
     KILN_REQUIRE(dtype == KILN_I32 || dtype == KILN_I64,
-                 "the first operand must be floating-point, int32 or int64, not %s",
+                 "the first operand must be floating-point, bytes, int32 or int64, not %s",
                  kiln_type_label(in->inputs[0]).text);
     KILN_TRY(kiln_expect_dtype(in->inputs[1], dtype, "the second operand"));
     return kiln_expect_dtype(in->inputs[2], dtype, "the bias");
@@ -73,7 +78,7 @@ static kiln_error *check_product_types(const kiln_inference *in) {
 
 kiln_error *kiln_infer_product(const kiln_inference *in, const kiln_program *epilogue) {
     kiln_type *out = in->outputs;
-    out->dtype = in->inputs[0]->dtype;
+    out->dtype = kiln_sum_dtype(in->inputs[0]->dtype);
     KILN_TRY(check_product_types(in));
     KILN_TRY(kiln_expect_dims(in->inputs[2], &out->dims[out->rank - 1], 1, "the bias"));
     int extra = in->input_count - KILN_FIRST_EPILOGUE_INPUT;
@@ -105,7 +110,7 @@ static void load_epilogue_operands(const kiln_call *call, int64_t first, int64_t
 void kiln_finish_product_row(const kiln_call *call, const kiln_program *epilogue, int64_t row,
                              kiln_lane *sums) {
     const kiln_view *out = call->outputs, *bias = &call->inputs[2];
-    kiln_dtype dtype = register_dtype(call->inputs[0].dtype);
+    kiln_dtype dtype = register_dtype(kiln_sum_dtype(call->inputs[0].dtype));
     int64_t width = out->shape.dims[out->shape.rank - 1];
     if (bias->dtype) {
         kiln_lane one = kiln_is_float(dtype) ? (kiln_lane){.f = 1} : (kiln_lane){.i = 1};

@@ -19,6 +19,11 @@ typedef struct kiln_registers {
 const kiln_lane *kiln_program_run(const kiln_program *program, kiln_registers *registers,
                                   int64_t count);
 
+/* The type of a Conv's or a MatMul's sums, from that of its first operand. */
+static inline kiln_dtype kiln_sum_dtype(kiln_dtype operand) {
+    return kiln_is_byte(operand) ? KILN_I32 : operand;
+}
+
 /* Checks the types of a Conv's or a MatMul's weights and bias, and its epilogue. The output has its
  * shape already, and gets its dtype. */
 KILN_MUST_USE kiln_error *kiln_infer_product(const kiln_inference *in,

@@ -123,6 +123,7 @@ const kiln_op_def kiln_op_transpose = {
     .inputs = {.min = 1, .max = 1},
     .output_count = 1,
     .attrs = KILN_ATTRS(kiln_transpose_attrs, transpose_fields),
+    .traits = KILN_TRAIT_REORDERS,
     .infer = infer_transpose,
     .contents = transpose_contents,
     .reference = run_transpose,

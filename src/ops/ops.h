@@ -73,7 +73,7 @@ KILN_MUST_USE kiln_error *kiln_read_index(const kiln_view *indices, int64_t plac
 extern const kiln_op_def kiln_op_elementwise;
 typedef struct kiln_elementwise_attrs {
     kiln_fn fn;
-    kiln_dtype to; /* For KILN_FN_CAST; else KILN_DTYPE_NONE. */
+    kiln_dtype to; /* For KILN_FN_CAST and KILN_FN_SATURATE; else KILN_DTYPE_NONE. */
 } kiln_elementwise_attrs;
 
 /* (operands...) */
@@ -85,7 +85,7 @@ typedef struct kiln_pointwise_attrs {
 /* An epilogue is a program on the result of Conv, ConvTranspose or MatMul, before it is rounded or
  * stored. Register 0 is the sum plus the bias; the other operands are the node's inputs from
  * KILN_FIRST_EPILOGUE_INPUT on, which broadcast to the output's shape without enlarging it. The
- * output has the last instruction's dtype; with no epilogue, input 0's. */
+ * output has the last instruction's dtype; with no epilogue, input 0's, or int32 for bytes. */
 enum { KILN_FIRST_EPILOGUE_INPUT = 3 };
 
 /* ---- Moving data. Any dtype. ---- */
@@ -246,7 +246,8 @@ void kiln_window_pads(const kiln_window *window, int axis, int64_t input_size, i
                       int64_t *out_front, int64_t *out_back);
 
 /* (x, w[O, kernel..., C / groups], bias[O]?, epilogue operands...). The weights and the bias may
- * be of another float type than x. Int32 operands compute exactly. */
+ * be of another float type than x. Int32 operands compute exactly. So do bytes: an int8 or uint8 x
+ * takes int8 weights and no bias, is padded with 0, and gives int32 sums. */
 extern const kiln_op_def kiln_op_conv;
 typedef struct kiln_conv_attrs {
     kiln_window window;

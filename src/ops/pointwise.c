@@ -49,7 +49,8 @@ static kiln_error *infer_elementwise(const kiln_inference *in) {
     int arity = kiln_fn_arity(attrs->fn);
     const kiln_type *last = in->inputs[arity - 1];
     KILN_REQUIRE(last, "%s needs %d operands", kiln_fn_name(attrs->fn), arity);
-    KILN_REQUIRE((attrs->fn == KILN_FN_CAST) == (attrs->to != KILN_DTYPE_NONE),
+    bool converts = attrs->fn == KILN_FN_CAST || attrs->fn == KILN_FN_SATURATE;
+    KILN_REQUIRE(converts == (attrs->to != KILN_DTYPE_NONE),
                  "a cast, and nothing else, has a target type");
     for (int i = attrs->fn == KILN_FN_SELECT; i < arity - 1; i++) {
         KILN_REQUIRE(!in->inputs[i] || in->inputs[i]->dtype == last->dtype,

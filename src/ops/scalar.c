@@ -247,6 +247,14 @@ static void run_cast(kiln_dtype to, operands in, kiln_lane *out) {
     narrow(to, out, in.count);
 }
 
+static void run_saturate(kiln_dtype to, operands in, kiln_lane *out) {
+    const double low = to == KILN_I8 ? INT8_MIN : 0;
+    for (int64_t i = 0; i < in.count; i++) {
+        double x = in.a[i].f;
+        out[i].i = isnan(x) ? 0 : (int64_t)nearbyint(minimum(maximum(x, low), low + UINT8_MAX));
+    }
+}
+
 void kiln_instruction_run(const kiln_instruction *instruction, kiln_dtype from,
                           const kiln_lane *const *args, int64_t count, kiln_lane *out) {
     kiln_fn fn = instruction->fn;
@@ -262,6 +270,8 @@ void kiln_instruction_run(const kiln_instruction *instruction, kiln_dtype from,
     operands in = {args[0], args[arity > 1], args[arity > 2 ? 2 : 0], count, from};
     if (fn == KILN_FN_CAST) {
         run_cast(to, in, out);
+    } else if (fn == KILN_FN_SATURATE) {
+        run_saturate(to, in, out);
     } else if (fn == KILN_FN_SELECT) {
         for (int64_t i = 0; i < count; i++) out[i] = in.a[i].i ? in.b[i] : in.c[i];
     } else if (kiln_is_float(from)) {

@@ -14,9 +14,9 @@ DEVICE i64 source_cell(const window_axis &axis, i64 position, i64 tap) {
     return cell < 0 || split_off(cell, axis.stride) ? -1 : cell;
 }
 
-DEVICE wide<X> conv_sum(i64 position, const X *x, const W *w, const Bias *bias, const window &axes,
-                        const conv_channels &channels) {
-    typedef wide<X> Sum;
+DEVICE sum_of<X> conv_sum(i64 position, const X *x, const W *w, const Bias *bias,
+                          const window &axes, const conv_channels &channels) {
+    typedef sum_of<X> Sum;
     i64 filter = split_off(position, channels.filters), at[SPATIAL_RANK], taps = 1;
     UNROLL for (int i = SPATIAL_RANK - 1; i >= 0; i--) {
         at[i] = split_off(position, axes.at[i].result_size);
@@ -37,7 +37,7 @@ DEVICE wide<X> conv_sum(i64 position, const X *x, const W *w, const Bias *bias, 
         if (!is_inside) continue;
         const X *source = x + (position * pixels + pixel) * channels.source_pitch;
         for (i64 c = 0; c < channels.per_group; c++) {
-            sum = fn_add(sum, fn_mul(widen(source[c]), (Sum)widen(w[c])));
+            sum = fn_add(sum, fn_mul((Sum)widen(source[c]), (Sum)widen(w[c])));
         }
     }
     return bias ? fn_add(sum, (Sum)widen(bias[filter])) : sum;

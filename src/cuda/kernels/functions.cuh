@@ -107,6 +107,12 @@ template <class T> DEVICE T fn_clamp(T a, T b, T c) {
     return fn_min(fn_max(a, b), c);
 }
 
+/* KILN_FN_SATURATE, for T = i8 or u8. */
+template <class T, class F> DEVICE T saturate(F a) {
+    const F low = (T)-1 < (T)1 ? -128 : 0;
+    return a != a ? (T)0 : (T)(i32)rint(a < low ? low : a > low + 255 ? low + 255 : a);
+}
+
 #define FLOAT f32
 #define MATH(name) name##f
 #include "kernels/float_functions.cuh"

@@ -6,9 +6,9 @@ struct product_shape {
     i64 columns, depth, a_step, b_step;
 };
 
-DEVICE wide<A> product_sum(i64 position, const A *a, const B *b, const Bias *bias,
-                           const factor_space &factors, const product_shape &shape) {
-    typedef wide<A> Sum;
+DEVICE sum_of<A> product_sum(i64 position, const A *a, const B *b, const Bias *bias,
+                             const factor_space &factors, const product_shape &shape) {
+    typedef sum_of<A> Sum;
     /* Adding in stretches keeps the rounding error of a long sum small. */
     enum { STRETCH = 256 };
     i64 at[2];
@@ -18,7 +18,7 @@ DEVICE wide<A> product_sum(i64 position, const A *a, const B *b, const Bias *bia
         Sum part = 0;
         for (i64 end = smaller(k + STRETCH, shape.depth); k < end; k++) {
             Sum factor = (Sum)widen(b[at[1] + k * shape.b_step]);
-            part = fn_add(part, fn_mul(widen(a[at[0] + k * shape.a_step]), factor));
+            part = fn_add(part, fn_mul((Sum)widen(a[at[0] + k * shape.a_step]), factor));
         }
         sum = fn_add(sum, part);
     }

@@ -85,6 +85,12 @@ DEVICE f32 widen(bf16 value) {
 
 template <class T> using wide = decltype(widen(T()));
 
+/* The type in which products of T are summed. */
+template <class T> struct summed { typedef wide<T> type; };
+template <> struct summed<i8> { typedef i32 type; };
+template <> struct summed<u8> { typedef i32 type; };
+template <class T> using sum_of = typename summed<T>::type;
+
 /* Floats become integers as base/element.h says: through 64 bits, and then by wrapping. */
 template <class To> struct converter {
     template <class From> DEVICE To from(From value) {

@@ -55,8 +55,12 @@ int kiln_epilogue_find_residual(const kiln_epilogue *epilogue) {
     const kiln_product *product = epilogue->product;
     for (int i = 1; i < operand_count(product); i++) {
         const kiln_slot *slot = kiln_epilogue_operand(product, i);
-        if (i != epilogue->absorbed && access_of(product, i) == EVERY_ROW &&
-            slot->view.dtype == product->output->view.dtype && kiln_cuda_alignment(slot) == 16) {
+        bool is_alike =
+            kiln_product_writes_bytes(product)
+                ? kiln_is_byte(slot->view.dtype) && kiln_program_only_widens(product->epilogue, i)
+                : slot->view.dtype == product->output->view.dtype;
+        if (i != epilogue->absorbed && access_of(product, i) == EVERY_ROW && is_alike &&
+            kiln_cuda_alignment(slot) == 16) {
             return i;
         }
     }
@@ -150,8 +154,12 @@ void kiln_epilogue_write(const kiln_epilogue *epilogue, kiln_cuda_recipe *recipe
         dtypes[i] = kiln_epilogue_operand(product, i)->view.dtype;
         if (!map_rows(product, i, &map)) recipe->is_declined = true;
     }
+    bool saturates = kiln_product_writes_bytes(product);
+    if (kiln_product_reads_bytes(product)) dtypes[0] = KILN_F32;
+    if (saturates) dtypes[epilogue->residual] = KILN_F32;
     kiln_text_puts(out, "#include \"matrix/operands.cuh\"\n");
-    kiln_cuda_write_program(out, "run_epilogue", product->epilogue, dtypes);
+    kiln_cuda_write_unsaturated(out, "run_epilogue", product->epilogue, dtypes);
+    if (saturates) kiln_text_puts(out, "#include \"matrix/bytes.cuh\"\n");
     kiln_define_type(out, "output_type", epilogue->output->view.dtype);
     kiln_define_bias(out, "bias0_type", product->bias);
     kiln_text_puts(out, "#define EPILOGUE_PARAMETERS output_type *output, i64 output_pitch");
@@ -162,9 +170,11 @@ void kiln_epilogue_write(const kiln_epilogue *epilogue, kiln_cuda_recipe *recipe
     write_operands(epilogue, "; ", true, out);
     kiln_text_puts(out, ";\n");
     write_apply(epilogue, out);
-    kiln_text_puts(out, "template <int WIDTH> METHOD void store(u32 row, u32 column, "
-                        "const f32 (&values)[WIDTH]) const {\n"
-                        "store_run(output + row * pitch + column, values);\n}\n};\n");
+    kiln_text_printf(out,
+                     "template <int WIDTH> METHOD void store(u32 row, u32 column, "
+                     "const f32 (&values)[WIDTH]) const {\n"
+                     "%s(output + row * pitch + column, values);\n}\n};\n",
+                     saturates ? "store_saturated" : "store_run");
 }
 
 void kiln_epilogue_pass(const kiln_epilogue *epilogue, kiln_cuda_recipe *recipe) {

@@ -2,7 +2,7 @@
  *
  * The source defines `struct epilogue`, with apply(row, column, sums[, residual]) and store(row,
  * column, values) for runs of columns, and the macros EPILOGUE_PARAMETERS and EPILOGUE_ARGUMENTS,
- * from which a kernel makes one. */
+ * from which a kernel makes one. If the output is bytes, apply() leaves saturating to store(). */
 #ifndef KILN_CUDA_MATRIX_EPILOGUE_H
 #define KILN_CUDA_MATRIX_EPILOGUE_H
 
@@ -19,7 +19,8 @@ typedef struct kiln_epilogue {
 /* NULL if `operand` is 0. */
 const kiln_slot *kiln_epilogue_operand(const kiln_product *product, int operand);
 
-/* An operand with the shape and type of the output, aligned to 16 bytes. */
+/* An operand with the shape and type of the output, aligned to 16 bytes. Bytes of either sign
+ * count as one type. */
 int kiln_epilogue_find_residual(const kiln_epilogue *epilogue);
 /* The operand that the program starts by adding to the sums, if it uses neither again. */
 int kiln_epilogue_find_addend(const kiln_product *product);

@@ -47,13 +47,34 @@ static void widen_groups(const void *key, void *out) {
     }
 }
 
+typedef struct byte_filters {
+    const int8_t *source;
+    int64_t count, size;
+} byte_filters;
+
+/* Orders each 16 filters so that a lane's sums in two neighbouring blocks of 8 columns are four
+ * consecutive channels, which is one word of the result. */
+static void interleave_filters(const void *key, void *out) {
+    const byte_filters *w = key;
+    for (int64_t column = 0; column < w->count; column++) {
+        int64_t filter = column / 16 * 16 + column % 8 / 2 * 4 + column / 8 % 2 * 2 + column % 2;
+        memcpy((char *)out + column * w->size, w->source + filter * w->size, (size_t)w->size);
+    }
+}
+
 static int64_t weight_bytes(const kiln_hopper_term *term) {
-    return term->product.filters * term->product.taps * term->width * 2;
+    int64_t size = (int64_t)kiln_dtype_size(term->product.weights->view.dtype);
+    return term->product.filters * term->product.taps * term->width * size;
 }
 
 static kiln_cuda_buffer weight_buffer(const kiln_hopper_layout *layout,
                                       const kiln_hopper_term *term, kiln_cuda_recipe *recipe) {
     const kiln_product *product = &term->product;
+    if (layout->is_staged && layout->result_size == 1) {
+        byte_filters key = {product->weights->view.data, product->filters, product->weight_pitch};
+        return kiln_cuda_derive(recipe, interleave_filters, &key, sizeof key,
+                                (size_t)weight_bytes(term));
+    }
     if (product->groups == 1) return kiln_cuda_slot(product->weights);
     widened_weights key = {
         product->weights->view.data, product->filters,     product->groups, product->taps,
@@ -61,21 +82,22 @@ static kiln_cuda_buffer weight_buffer(const kiln_hopper_layout *layout,
     return kiln_cuda_derive(recipe, widen_groups, &key, sizeof key, (size_t)weight_bytes(term));
 }
 
-/* A tensor of 16-bit elements, innermost axis first. Pitches are in elements, from axis 1 on. */
+/* A tensor, innermost axis first. Pitches are in elements, from axis 1 on. */
 typedef struct box_grid {
     uint32_t rank;
     int64_t dims[4], pitches[3], box[4];
 } box_grid;
 
 static kiln_cuda_tensor_map map_of(kiln_dtype dtype, box_grid grid) {
+    size_t size = kiln_dtype_size(dtype);
     kiln_cuda_tensor_map map = {.dtype = dtype,
                                 .rank = grid.rank,
-                                .swizzle = (uint32_t)grid.box[0] * 2,
+                                .swizzle = (uint32_t)(grid.box[0] * size),
                                 .l2_promotion = 128};
     for (uint32_t i = 0; i < grid.rank; i++) {
         map.dims[i] = (uint64_t)grid.dims[i];
         map.box[i] = (uint32_t)grid.box[i];
-        if (i) map.strides[i - 1] = (uint64_t)grid.pitches[i - 1] * 2;
+        if (i) map.strides[i - 1] = (uint64_t)grid.pitches[i - 1] * size;
     }
     return map;
 }
@@ -213,6 +235,7 @@ static void write_source(const kiln_hopper_problem *problem, const kiln_hopper_l
     kiln_text *out = &recipe->source;
     KILN_DEFINE(out, {"WARPGROUPS", tile->warpgroups}, {"TEAMS", tile->teams},
                 {"SLABS", tile->slabs}, {"COLUMNS", tile->columns}, {"DEPTH", layout->depth},
+                {"INPUT_SIZE", layout->input_size}, {"RESULT_SIZE", layout->result_size},
                 {"SPLIT", layout->split}, {"PAIR", layout->pair}, {"TERMS", layout->term_count},
                 {"SPREADS", problem->product.is_transposed_convolution},
                 {"USES_PATCHES", layout->uses_patches}, {"IS_STAGED", layout->is_staged},
@@ -221,10 +244,18 @@ static void write_source(const kiln_hopper_problem *problem, const kiln_hopper_l
                 {"RUN", kiln_epilogue_run_width(&layout->epilogue, 2)},
                 {"BLOCKS_PER_MULTIPROCESSOR", layout->most_blocks});
     if (layout->uses_patches) kiln_define_window(out, &problem->product);
-    kiln_define_element(out, problem->product.input->view.dtype);
+    kiln_dtype input = problem->product.input->view.dtype,
+               result = problem->product.output->view.dtype;
+    const kiln_slot *residual = kiln_epilogue_operand(&problem->product, layout->epilogue.residual);
+    bool reads_bytes = kiln_is_byte(input);
+    if (reads_bytes) kiln_define_byte_factors(out, input);
+    /* With bytes for factors, `element` is the type of results that have 16 bits. */
+    kiln_define_element(out, !reads_bytes ? input : result == KILN_BF16 ? result : KILN_F16);
+    kiln_define_type(out, "residual_type", residual ? residual->view.dtype : result);
     kiln_epilogue_write(&layout->epilogue, recipe);
     kiln_define_bias(out, "bias1_type", second_bias(layout));
-    kiln_define_wgmma(out, tile->columns, KILN_WGMMA_FROM_SHARED);
+    kiln_define_wgmma(out, tile->columns,
+                      reads_bytes ? KILN_WGMMA_BYTES_FROM_SHARED : KILN_WGMMA_FROM_SHARED);
     kiln_text_puts(out, "#include \"matrix/hopper_product.cuh\"\n");
 }
 

@@ -177,3 +177,7 @@ template <int PENDING> DEVICE void await_product_groups() {
 template <int COUNT> DEVICE void pin(f32 (&sums)[COUNT]) {
     UNROLL for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(sums[i])::"memory");
 }
+
+template <int COUNT> DEVICE void pin(i32 (&sums)[COUNT]) {
+    UNROLL for (int i = 0; i < COUNT; i++) asm volatile("" : "+r"(sums[i])::"memory");
+}

@@ -39,7 +39,8 @@ typedef struct kiln_hopper_layout {
     kiln_hopper_term terms[2];
     kiln_epilogue epilogue;
     int term_count, rows, depth, split, pair, stages, box_columns;
-    int most_blocks; /* That the registers allow on a multiprocessor. */
+    int input_size, result_size; /* Of an element, in bytes. */
+    int most_blocks;             /* That the registers allow on a multiprocessor. */
     bool is_staged, uses_patches;
     int patch[2];       /* Pixels down and across. */
     int64_t squares[2]; /* Of one image, likewise. */

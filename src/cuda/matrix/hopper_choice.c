@@ -16,13 +16,14 @@ static double soft_max(double a, double b) {
 static double step_clocks(const kiln_hopper_layout *l) {
     const kiln_product *product = &l->terms[0].product;
     double rows = l->rows, columns = l->tile.columns;
-    double math = 1.04 * rows * l->depth * fmax(columns / 2048, (64 + columns) / 4096);
+    double depth = l->depth * l->input_size / 2.0; /* Two bytes cost as much as one float16. */
+    double math = 1.04 * rows * depth * fmax(columns / 2048, (64 + columns) / 4096);
     double load = rows * (kiln_product_has_window(product) ? 2.85 : 2.4) + 2.1 * columns / l->pair;
     if (l->uses_patches) {
         math *= (double)product->taps;
         load = 2.4 * rows / 64 * l->patch[0] * l->patch[1];
     }
-    return soft_max(soft_max(math, load * (0.54 + 0.46 * l->depth / 64)), 68);
+    return soft_max(soft_max(math, load * (0.54 + 0.46 * depth / 64)), 68);
 }
 
 static double estimate(const kiln_cuda_target *target, const kiln_hopper_layout *l, int blocks) {

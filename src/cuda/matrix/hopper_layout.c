@@ -55,6 +55,10 @@ static bool regard_as_cells(kiln_hopper_problem *problem) {
     return product->groups == 1;
 }
 
+static int64_t elements_in_16_bytes(const kiln_slot *slot) {
+    return 16 / (int64_t)kiln_dtype_size(slot->view.dtype);
+}
+
 static bool fits_im2col(const kiln_product_axis *axis) {
     int64_t reach = (axis->kernel - 1) * axis->dilation, upper = axis->back - reach;
     return axis->stride <= 8 && reach <= 127 && axis->front >= 0 && axis->front <= 127 &&
@@ -62,13 +66,14 @@ static bool fits_im2col(const kiln_product_axis *axis) {
 }
 
 static bool fits_tma(const kiln_cuda_target *target, const kiln_product *product) {
-    bool has_aligned_weights = product->groups > 1
-                                   ? kiln_slot_is_constant(product->weights)
-                                   : product->channels % 8 == 0 && product->weight_pitch % 8 == 0 &&
-                                         kiln_cuda_alignment(product->weights) == 16;
+    int64_t unit = elements_in_16_bytes(product->input);
+    bool has_aligned_weights =
+        product->groups > 1 ? kiln_slot_is_constant(product->weights) && unit == 8
+                            : product->channels % unit == 0 && product->weight_pitch % unit == 0 &&
+                                  kiln_cuda_alignment(product->weights) == 16;
     return kiln_product_fits_tensor_cores(product, target) && has_aligned_weights &&
            product->window_rank < 3 && product->batches == 1 && !product->transposes_input &&
-           !product->transposes_weights && product->input_pitch % 8 == 0 &&
+           !product->transposes_weights && product->input_pitch % unit == 0 &&
            kiln_cuda_alignment(product->input) == 16 && fits_im2col(&product->axes[KILN_AXIS_Y]) &&
            fits_im2col(&product->axes[KILN_AXIS_X]);
 }
@@ -92,10 +97,10 @@ bool kiln_hopper_problem_of(const kiln_cuda_target *target, const kiln_step *ste
     if (target->family < KILN_CUDA_WGMMA) return false;
     *out = (kiln_hopper_problem){.cell_height = 1, .cell_width = 1};
     kiln_product *product = &out->product;
-    if (!kiln_product_of(step, product)) return false;
+    if (!kiln_quantised_product_of(step, product)) return false;
     if (product->is_transposed_convolution) {
         if (!regard_as_cells(out)) return false;
-    } else if (product->window_rank && product->channels % 8) {
+    } else if (product->window_rank && product->channels % elements_in_16_bytes(product->input)) {
         regard_as_bands(product);
     }
     if (!fits_tma(target, product)) return false;
@@ -122,12 +127,12 @@ static int64_t tile_channels(const kiln_product *product, int columns) {
 static int choose_depth(const kiln_hopper_layout *layout) {
     int best = 0;
     int64_t best_cost = INT64_MAX;
-    for (int depth = 64; depth >= 16; depth /= 2) {
+    for (int depth = 128 / layout->input_size; depth * layout->input_size >= 32; depth /= 2) {
         int64_t cost = 0;
         for (int i = 0; i < layout->term_count; i++) {
             const kiln_hopper_term *term = &layout->terms[i];
             cost += term->product.taps * kiln_ceil_div(term->width, depth) *
-                    (depth + (layout->uses_patches ? 4 : 24));
+                    (depth * layout->input_size / 2 + (layout->uses_patches ? 4 : 24));
         }
         if (cost < best_cost) {
             best = depth;
@@ -154,7 +159,11 @@ static void lay_out_terms(const kiln_hopper_problem *problem, kiln_hopper_layout
 
 bool kiln_hopper_can_stage(const kiln_hopper_problem *problem) {
     const kiln_product *product = &problem->product;
-    return product->output->view.dtype == product->input->view.dtype && product->filters % 8 == 0 &&
+    kiln_dtype result = product->output->view.dtype;
+    bool suits_input = kiln_product_reads_bytes(product)
+                           ? result != KILN_F32 && kiln_slot_is_constant(product->weights)
+                           : result == product->input->view.dtype;
+    return suits_input && product->filters % elements_in_16_bytes(product->output) == 0 &&
            kiln_cuda_alignment(product->output) == 16 &&
            (!product->is_transposed_convolution || product->axes[KILN_AXIS_X].input % 16 == 0);
 }
@@ -165,7 +174,8 @@ static bool lay_out_results(const kiln_hopper_problem *problem, kiln_variant var
     out->epilogue =
         (kiln_epilogue){.product = &problem->product, .output = problem->product.output};
     if (out->term_count > 1) out->epilogue.absorbed = kiln_epilogue_find_addend(&problem->product);
-    out->box_columns = tile->columns % 64 == 0 ? 64 : tile->columns % 32 == 0 ? 32 : 16;
+    out->box_columns = 128 / out->result_size;
+    while (tile->columns % out->box_columns) out->box_columns /= 2;
     if (out->split > 1) {
         out->result_bytes = out->rows * tile->columns * 4;
         return tile->teams == 1 && tile->slabs == 1 && out->pair == 1 &&
@@ -174,8 +184,9 @@ static bool lay_out_results(const kiln_hopper_problem *problem, kiln_variant var
     if (variant.flags & KILN_HOPPER_DIRECT) return true;
     out->is_staged = true;
     out->epilogue.residual = kiln_epilogue_find_residual(&out->epilogue);
-    out->result_bytes = tile->teams * out->rows * tile->columns * 2;
-    return kiln_hopper_can_stage(problem);
+    out->result_bytes = tile->teams * out->rows * tile->columns * out->result_size;
+    if (out->result_size == 1 && kiln_epilogue_run_width(&out->epilogue, 4) < 4) return false;
+    return kiln_hopper_can_stage(problem) && out->box_columns * out->result_size >= 32;
 }
 
 static bool lay_out_patches(const kiln_product *product, kiln_variant variant,
@@ -194,7 +205,7 @@ static bool lay_out_patches(const kiln_product *product, kiln_variant variant,
 }
 
 static int stage_bytes_of(const kiln_hopper_layout *l) {
-    size_t line = 2 * (size_t)l->depth;
+    size_t line = (size_t)l->input_size * l->depth;
     if (l->uses_patches)
         return l->rows / 64 * (int)kiln_round_up(line * l->patch[0] * l->patch[1], 1024);
     return (int)kiln_round_up((l->rows + l->tile.columns) * line, 1024);
@@ -213,7 +224,8 @@ static bool lay_out_stages(const kiln_cuda_target *target, int blocks, kiln_hopp
     int64_t fixed_bytes = out->result_bytes + BARRIER_BYTES;
     if (out->uses_patches) {
         places = kiln_max(places / out->column_tiles, 1) * out->column_tiles;
-        fixed_bytes += out->steps * out->terms[0].product.taps * out->tile.columns * 2 * out->depth;
+        fixed_bytes += out->steps * out->terms[0].product.taps * out->tile.columns *
+                       out->input_size * out->depth;
     }
     int64_t clusters = out->split > 1 ? out->tiles : kiln_min(out->tiles, kiln_max(places, 1));
     out->grid = clusters * cluster;
@@ -241,6 +253,8 @@ bool kiln_hopper_lay_out(const kiln_cuda_target *target, const kiln_hopper_probl
         .rows = 64 * tile->warpgroups * tile->slabs,
         .split = variant.split,
         .pair = variant.flags & KILN_HOPPER_PAIR ? 2 : 1,
+        .input_size = (int)kiln_dtype_size(problem->product.input->view.dtype),
+        .result_size = (int)kiln_dtype_size(problem->product.output->view.dtype),
         .most_blocks = most_blocks(tile),
         .uses_patches = variant.flags & KILN_HOPPER_PATCHES,
         .padded_rows = problem->product.rows,

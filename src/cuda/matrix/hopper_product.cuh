@@ -14,9 +14,11 @@
 #include "matrix/hopper_loads.cuh"
 #include "matrix/hopper_results.cuh"
 
+typedef accumulator tile_accumulators[SLABS][COLUMNS / 2];
+
 /* Sums start from the bias, which can be read while the kernel before is still running. */
 DEVICE void start_sums(const problem &p, const bias0_type *bias0, const bias1_type *bias1,
-                       const tile &at, tile_sums &sums) {
+                       const tile &at, tile_accumulators &sums) {
     const u32 first = at.column + threadIdx.x % 4 * 2;
     const int count = SPLIT > 1 && cluster_rank() ? 0 : p.columns - first;
     UNROLL for (int i = 0; i < COLUMNS / 4; i += RUN) {
@@ -28,13 +30,14 @@ DEVICE void start_sums(const problem &p, const bias0_type *bias0, const bias1_ty
             add_bias(bias1 + first, offset, bias);
         }
         UNROLL for (int j = 0; j < 2 * SLABS * RUN; j++) {
-            sums[j / RUN / 2][i / 2 * 4 + j / RUN % 2 * 2 + i % 2 + j % RUN] = bias[j % RUN];
+            sums[j / RUN / 2][i / 2 * 4 + j / RUN % 2 * 2 + i % 2 + j % RUN] =
+                (accumulator)bias[j % RUN];
         }
     }
 }
 
-DEVICE void multiply_tap(u64 inputs, u64 weights, tile_sums &sums) {
-    UNROLL for (int k = 0; k < DEPTH / 16; k++) {
+DEVICE void multiply_tap(u64 inputs, u64 weights, tile_accumulators &sums) {
+    UNROLL for (int k = 0; k < LINE_BYTES / 32; k++) {
         UNROLL for (int slab = 0; slab < SLABS; slab++) {
             multiply_slab(sums[slab], inputs + (slab * SLAB_BYTES + 32 * k) / 16,
                           weights + 32 * k / 16);
@@ -43,7 +46,7 @@ DEVICE void multiply_tap(u64 inputs, u64 weights, tile_sums &sums) {
 }
 
 DEVICE void multiply_stage(const shared_layout &shared, u32 stage, u32 step, u32 warp,
-                           tile_sums &sums) {
+                           tile_accumulators &sums) {
     const u32 start = shared.stages + stage * STAGE_BYTES;
     const u32 slabs = start + warp / 4 % WARPGROUPS * SLABS * SLAB_BYTES;
     open_product_group();
@@ -93,7 +96,7 @@ DEVICE void compute_tiles(const problem &p, const shared_layout &shared, const e
     if (!p.weights_are_constant) await_inputs();
     for (u32 index = first; index < p.tiles; index += TEAMS * tile_stride()) {
         const tile at(p, index);
-        tile_sums sums;
+        tile_accumulators sums;
         start_sums(p, bias0, bias1, at, sums);
         UNROLL for (int slab = 0; slab < SLABS; slab++) pin(sums[slab]);
         if (index == first) await_inputs();
@@ -119,12 +122,16 @@ DEVICE void compute_tiles(const problem &p, const shared_layout &shared, const e
         await_product_groups<0>();
         UNROLL for (int slab = 0; slab < SLABS; slab++) pin(sums[slab]);
         release_stage(shared, previous);
+        tile_sums totals;
+        UNROLL for (int slab = 0; slab < SLABS; slab++) {
+            UNROLL for (int i = 0; i < COLUMNS / 2; i++) totals[slab][i] = (f32)sums[slab][i];
+        }
         if constexpr (SPLIT > 1)
-            write_split(p, shared, finish, at, warp, sums);
+            write_split(p, shared, finish, at, warp, totals);
         else if constexpr (IS_STAGED)
-            boxes.write(p, finish, output, at, sums);
+            boxes.write(p, finish, output, at, totals);
         else
-            write_directly(p, finish, at, warp, sums);
+            write_directly(p, finish, at, warp, totals);
     }
     if (IS_STAGED) await_stored_boxes();
 }

@@ -96,7 +96,7 @@ DEVICE void write_split(const problem &p, const shared_layout &shared, const epi
 /* A warp's own boxes of 16 rows in shared memory. TMA brings the residual into them, the warp
  * replaces it with the result, and TMA takes that away. One lane makes all the TMA calls. */
 struct staging {
-    static constexpr int BOXES = COLUMNS / BOX_COLUMNS, BOX_BYTES = 16 * BOX_COLUMNS * 2;
+    static constexpr int BOXES = COLUMNS / BOX_COLUMNS, BOX_BYTES = 16 * BOX_COLUMNS * RESULT_SIZE;
     u32 warp, address, parity = 0;
     barrier delivered;
 
@@ -118,6 +118,30 @@ struct staging {
         __syncwarp();
     }
 
+#if IS_STAGED && RESULT_SIZE == 1
+    /* The host interleaves the filters, so a lane has four neighbours in every 16 columns. */
+    METHOD void fill_box(const problem &p, const epilogue &finish, const tile &at, u32 box, u32 row,
+                         u32 column, f32 *sums) const {
+        const u32 lane = threadIdx.x % 32;
+        UNROLL for (int part = 0; part < BOX_COLUMNS / 32; part++) {
+            const u32 place =
+                box + swizzle<BOX_COLUMNS>(lane % 16 * BOX_COLUMNS + lane / 16 * 16 + part * 32);
+            u32 words[4] = {};
+            if (HAS_RESIDUAL) load_matrices(words, place);
+            UNROLL for (int i = 0; i < 4; i++) {
+                const f32 *own = sums + 16 * part + i / 2 * 8 + i % 2 * 2;
+                f32 values[4] = {own[0], own[1], own[4], own[5]}, residual[4];
+                widen_four<residual_type>(words[i], residual);
+                finish.apply(
+                    output_place(p, at, min(row + lane / 4 + i % 2 * 8, p.rows - 1)).row(p),
+                    min(column + 32 * part + i / 2 * 16, p.columns - 16) + lane % 4 * 4, values,
+                    residual);
+                words[i] = saturate_four<output_type>(values);
+            }
+            store_matrices(place, words);
+        }
+    }
+#else
     METHOD void fill_box(const problem &p, const epilogue &finish, const tile &at, u32 box, u32 row,
                          u32 column, f32 *sums) const {
         const u32 lane = threadIdx.x % 32;
@@ -136,6 +160,7 @@ struct staging {
             store_matrices(place, pairs);
         }
     }
+#endif
 
     METHOD void write(const problem &p, const epilogue &finish, const tensor_map &map,
                       const tile &at, tile_sums &sums) {

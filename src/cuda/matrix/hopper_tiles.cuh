@@ -6,7 +6,7 @@
 constexpr int ROWS = 64 * SLABS * WARPGROUPS;
 constexpr int MATH_WARPS = 4 * WARPGROUPS * TEAMS;
 constexpr int CLUSTER = SPLIT * PAIR;
-constexpr int LINE_BYTES = 2 * DEPTH;
+constexpr int LINE_BYTES = INPUT_SIZE * DEPTH;
 constexpr int WEIGHT_BYTES = COLUMNS * LINE_BYTES;
 #if USES_PATCHES
 constexpr int TAPS = KERNEL_HEIGHT * KERNEL_WIDTH;

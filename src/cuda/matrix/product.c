@@ -102,16 +102,24 @@ static bool read_matmul(kiln_product *product) {
            map_batches(product, product->weights, &product->weight_batches);
 }
 
-bool kiln_product_of(const kiln_step *step, kiln_product *out) {
+static bool has_supported_types(const kiln_product *product) {
+    const kiln_program *program = product->epilogue;
+    if (kiln_product_reads_bytes(product)
+            ? !kiln_program_only_widens(program, 0)
+            : !is_supported_float(product->input) || !is_supported_float(product->weights)) {
+        return false;
+    }
+    if (product->bias && !is_supported_float(product->bias)) return false;
+    return is_supported_float(product->output) ||
+           (program->length && program->code[program->length - 1].fn == KILN_FN_SATURATE);
+}
+
+bool kiln_quantised_product_of(const kiln_step *step, kiln_product *out) {
     int id = step->node->op->id;
     if (id != KILN_OP_CONV && id != KILN_OP_CONV_TRANSPOSE && id != KILN_OP_MATMUL) return false;
     const kiln_slot *input = step->inputs[0], *weights = step->inputs[1];
     const kiln_slot *bias = step->inputs[2], *output = step->outputs[0];
     if (!input->size || !weights->size || !output->size) return false;
-    if (!is_supported_float(input) || !is_supported_float(weights) || !is_supported_float(output) ||
-        (bias && !is_supported_float(bias))) {
-        return false;
-    }
     if (leading_count(input) > INDEX_LIMIT || leading_count(output) > INDEX_LIMIT ||
         kiln_shape_count(&weights->view.shape) > INDEX_LIMIT) {
         return false;
@@ -135,7 +143,13 @@ bool kiln_product_of(const kiln_step *step, kiln_product *out) {
     }
     kiln_row_map_of(NULL, 0, NULL, 0, 0, &out->input_batches);
     out->weight_batches = out->input_batches;
-    return id == KILN_OP_MATMUL ? read_matmul(out) : read_convolution(out);
+    return (id == KILN_OP_MATMUL ? read_matmul(out) : read_convolution(out)) &&
+           has_supported_types(out);
+}
+
+bool kiln_product_of(const kiln_step *step, kiln_product *out) {
+    return kiln_quantised_product_of(step, out) && !kiln_product_reads_bytes(out) &&
+           !kiln_product_writes_bytes(out);
 }
 
 bool kiln_product_has_window(const kiln_product *product) {
@@ -169,6 +183,7 @@ bool kiln_tensor_cores_take(const kiln_cuda_target *target, kiln_dtype dtype) {
 
 bool kiln_product_fits_tensor_cores(const kiln_product *product, const kiln_cuda_target *target) {
     kiln_dtype dtype = product->input->view.dtype;
+    if (kiln_is_byte(dtype)) return target->family >= KILN_CUDA_MMA;
     return product->weights->view.dtype == dtype && kiln_tensor_cores_take(target, dtype);
 }
 

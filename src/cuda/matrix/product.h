@@ -45,6 +45,17 @@ typedef struct kiln_product {
 
 /* False for other operators, and for types and sizes that no kernel here takes. */
 bool kiln_product_of(const kiln_step *step, kiln_product *out);
+/* Also takes products of bytes, and results that are saturated to bytes. Their kernels convert the
+ * int32 sums to float32 before the epilogue. */
+bool kiln_quantised_product_of(const kiln_step *step, kiln_product *out);
+
+static inline bool kiln_product_reads_bytes(const kiln_product *product) {
+    return kiln_is_byte(product->input->view.dtype);
+}
+
+static inline bool kiln_product_writes_bytes(const kiln_product *product) {
+    return kiln_is_byte(product->output->view.dtype);
+}
 
 /* True if some row reads anything but the input pixel of its own number. */
 bool kiln_product_has_window(const kiln_product *product);

@@ -21,8 +21,16 @@ void kiln_define_type(kiln_text *out, const char *name, kiln_dtype dtype) {
     kiln_text_printf(out, "typedef %s %s;\n", kiln_cuda_type(dtype), name);
 }
 
+void kiln_define_byte_factors(kiln_text *out, kiln_dtype dtype) {
+    kiln_text_printf(out, "#define BYTE_FACTORS \".s32.%c8.s8\"\n", dtype == KILN_U8 ? 'u' : 's');
+}
+
 void kiln_define_element(kiln_text *out, kiln_dtype dtype) {
     kiln_define_type(out, "element", dtype);
+    if (kiln_is_byte(dtype)) {
+        kiln_define_byte_factors(out, dtype);
+        return;
+    }
     kiln_text_printf(out, "#define ELEMENT \"%s\"\n", kiln_cuda_type(dtype));
 }
 
@@ -32,20 +40,23 @@ void kiln_define_bias(kiln_text *out, const char *name, const kiln_slot *bias) {
 }
 
 void kiln_define_wgmma(kiln_text *out, int columns, kiln_wgmma_input input) {
-    bool is_shared = input == KILN_WGMMA_FROM_SHARED;
+    bool is_shared = input != KILN_WGMMA_FROM_REGISTERS,
+         is_bytes = input == KILN_WGMMA_BYTES_FROM_SHARED;
     int count = columns / 2;
     kiln_text_printf(out,
-                     "#define SUMS(i) \"+f\"(s[i]), \"+f\"(s[i + 1]), \"+f\"(s[i + 2]), "
-                     "\"+f\"(s[i + 3])\n"
-                     "DEVICE void multiply_slab(f32 (&s)[%d], %s, u64 b) {\n"
-                     "asm volatile(\"wgmma.mma_async.sync.aligned.m64n%dk16.f32.\" ELEMENT \".\" "
-                     "ELEMENT \" {",
-                     count, is_shared ? "u64 a" : "const u32 (&a)[4]", columns);
+                     "#define SUM \"+%c\"\n"
+                     "#define SUMS(i) SUM(s[i]), SUM(s[i + 1]), SUM(s[i + 2]), SUM(s[i + 3])\n"
+                     "DEVICE void multiply_slab(%s (&s)[%d], %s, u64 b) {\n"
+                     "asm volatile(\"wgmma.mma_async.sync.aligned.m64n%d%s \" {",
+                     is_bytes ? 'r' : 'f', is_bytes ? "i32" : "f32", count,
+                     is_shared ? "u64 a" : "const u32 (&a)[4]", columns,
+                     is_bytes ? "k32\" BYTE_FACTORS" : "k16.f32.\" ELEMENT \".\" ELEMENT");
     for (int i = 0; i < count; i += 4) {
         kiln_text_printf(out, "%s%%%d,%%%d,%%%d,%%%d", i ? "," : "", i, i + 1, i + 2, i + 3);
     }
     if (is_shared) {
-        kiln_text_printf(out, "}, %%%d, %%%d, 1, 1, 1, 0, 0;\" :", count + 1, count);
+        kiln_text_printf(out, "}, %%%d, %%%d, 1%s;\" :", count + 1, count,
+                         is_bytes ? "" : ", 1, 1, 0, 0");
     } else {
         kiln_text_printf(out, "}, {%%%d,%%%d,%%%d,%%%d}, %%%d, 1, 1, 1, 0;\" :", count + 1,
                          count + 2, count + 3, count + 4, count);

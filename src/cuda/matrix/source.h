@@ -17,14 +17,17 @@ void kiln_define_constants(kiln_text *out, const kiln_definition *definitions);
 /* KERNEL_HEIGHT, STRIDE_Y, DILATION_Y and their like for the width. */
 void kiln_define_window(kiln_text *out, const kiln_product *product);
 void kiln_define_type(kiln_text *out, const char *name, kiln_dtype dtype);
-/* `element` and ELEMENT, as warp.cuh wants them. */
+/* `element` and ELEMENT, as warp.cuh wants them. Bytes get BYTE_FACTORS in place of ELEMENT. */
 void kiln_define_element(kiln_text *out, kiln_dtype dtype);
+/* BYTE_FACTORS alone: the types in a tensor-core instruction whose input is `dtype`. */
+void kiln_define_byte_factors(kiln_text *out, kiln_dtype dtype);
 /* `no_bias` if `bias` is NULL. */
 void kiln_define_bias(kiln_text *out, const char *name, const kiln_slot *bias);
 
 typedef enum kiln_wgmma_input {
     KILN_WGMMA_FROM_SHARED,
-    KILN_WGMMA_FROM_REGISTERS
+    KILN_WGMMA_FROM_REGISTERS,
+    KILN_WGMMA_BYTES_FROM_SHARED /* 32 deep, into int32 sums. */
 } kiln_wgmma_input;
 
 /* Appends multiply_slab(sums, a, b): one wgmma of 64 rows by `columns`, 16 deep. Its operand list

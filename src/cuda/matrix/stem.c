@@ -87,13 +87,15 @@ static bool read_step(const kiln_cuda_target *target, const kiln_step *step, ste
         out->convolution = kiln_private_producer(step->inputs[0], KILN_OP_CONV);
     }
     kiln_product *product = &out->product;
-    if (!kiln_product_of(out->convolution ? out->convolution : step, product) ||
+    if (!kiln_quantised_product_of(out->convolution ? out->convolution : step, product) ||
         product->window_rank != 2 || product->is_transposed_convolution || product->groups > 1 ||
         product->channels > MAX_CHANNELS || !kiln_product_fits_tensor_cores(product, target) ||
-        !kiln_product_has_constant_weights(product) ||
-        product->output->view.dtype != product->input->view.dtype) {
+        !kiln_product_has_constant_weights(product) || kiln_product_reads_bytes(product)) {
         return false;
     }
+    /* Float16 holds a byte's value to a sixteenth of a step while it is pooled. */
+    kiln_dtype pooled = kiln_product_writes_bytes(product) ? KILN_F16 : product->output->view.dtype;
+    if (pooled != product->input->view.dtype) return false;
     for (int i = 0; i < 2; i++) {
         int64_t size = product->axes[KILN_AXIS_Y + i].output;
         out->pool[i] = (kiln_product_axis){size, size, 1, 1, 1, 0, 0};

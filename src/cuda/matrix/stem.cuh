@@ -223,7 +223,14 @@ DEVICE void pool(const problem &p, const epilogue &finish, const tile &at,
         }
         const u32 row =
             (at.image * p.pooled_height + at.pooled_top + y) * p.pooled_width + at.pooled_left + x;
-        *(pack<u32, 4> *)(finish.output + row * finish.pitch + filter) = greatest;
+        if (sizeof(output_type) == 1) {
+            f32 values[8];
+            UNROLL for (int i = 0; i < 4; i++)
+                widen_pair(greatest.at[i], *(f32(*)[2])(values + 2 * i));
+            finish.store(row, filter, values);
+        } else {
+            *(pack<u32, 4> *)(finish.output + row * finish.pitch + filter) = greatest;
+        }
     }
 }
 

@@ -96,7 +96,10 @@ static double estimate(const kiln_cuda_target *target, const layout *l, int spli
     const tile *t = &l->tile;
     double area = t->rows * t->columns, depth = l->depth;
     double fragments = (t->rows * t->warps_across + t->columns * t->warps_down) * t->line_bytes;
-    double math = fmax(area * depth / (l->element == KILN_F32 ? 110 : 1200), fragments / 128);
+    double math =
+        fmax(area * depth /
+                 (l->element == KILN_F32 ? 110 : 2400.0 / (double)kiln_dtype_size(l->element)),
+             fragments / 128);
     double copies = ((double)t->rows / l->input_run + (double)t->columns / l->weight_run) * depth;
     double step = math + copies / 5;
     double waves = (double)kiln_ceil_div(l->tiles * split, target->multiprocessors);
@@ -107,7 +110,7 @@ static double estimate(const kiln_cuda_target *target, const layout *l, int spli
 
 static void list(const kiln_cuda_target *target, const kiln_step *step, kiln_shortlist *out) {
     kiln_product product;
-    if (!kiln_product_of(step, &product)) return;
+    if (!kiln_quantised_product_of(step, &product)) return;
     for (size_t i = 0; i < KILN_COUNT_OF(tiles); i++) {
         for (int split = 1; split <= MAX_SPLIT; split *= 2) {
             kiln_variant variant = {.tile = (uint8_t)i, .split = (uint8_t)split};
@@ -139,7 +142,9 @@ static void write_source(const kiln_epilogue *epilogue, const layout *l, kiln_cu
                 {"MAY_SPLIT", t->rows * t->columns <= 64 * threads_of(t)});
     kiln_define_element(out, l->element);
     kiln_define_type(out, "input_type", product->input->view.dtype);
-    kiln_define_type(out, "weight_type", product->weights->view.dtype);
+    /* Bytes are only moved, so the weights may pass for the input's type. */
+    kiln_define_type(out, "weight_type",
+                     kiln_is_byte(l->element) ? l->element : product->weights->view.dtype);
     kiln_epilogue_write(epilogue, recipe);
     kiln_text_puts(out, "#include \"matrix/tiled_product.cuh\"\n");
 }
@@ -176,7 +181,8 @@ static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln
                      kiln_cuda_recipe *recipe) {
     kiln_product product;
     layout l;
-    if (!kiln_product_of(step, &product) || !lay_out(target, &product, variant, &l)) return false;
+    if (!kiln_quantised_product_of(step, &product) || !lay_out(target, &product, variant, &l))
+        return false;
     /* Partial sums take memory, and gain nothing once the tiles alone fill the card. */
     int split = l.tiles > 2L * target->multiprocessors ? 1 : variant.split;
     kiln_epilogue epilogue = {.product = &product, .output = product.output};

@@ -9,25 +9,29 @@
 #include "matrix/tiled_loader.cuh"
 #if USES_TENSOR_CORES
 #include "matrix/warp.cuh"
+#else
+typedef f32 accumulator;
 #endif
 
 constexpr int WARP_ROWS = ROWS / WARPS_DOWN, WARP_COLUMNS = COLUMNS / WARPS_ACROSS;
 constexpr int DOWN = WARP_ROWS / 16, ACROSS = WARP_COLUMNS / 8;
 
-typedef pack<f32, 4> warp_sums[DOWN][ACROSS];
+typedef pack<accumulator, 4> block_sums;
+typedef block_sums warp_sums[DOWN][ACROSS];
 
 #if USES_TENSOR_CORES
 DEVICE void multiply_stage(const element *inputs, const element *weights, warp_sums &sums) {
+    constexpr int SIZE = sizeof(element), HALF = 16 / SIZE; /* Of one product's depth. */
     const u32 lane = threadIdx.x % 32;
-    const u32 a_address = shared_address(inputs + lane % 16 * LINE + lane / 16 * 8);
+    const u32 a_address = shared_address(inputs + lane % 16 * LINE + lane / 16 * HALF);
     const u32 b_address =
-        shared_address(weights + (lane % 8 + lane / 16 * 8) * LINE + lane / 8 % 2 * 8);
-    UNROLL for (int k = 0; k < DEPTH; k += 16) {
+        shared_address(weights + (lane % 8 + lane / 16 * 8) * LINE + lane / 8 % 2 * HALF);
+    UNROLL for (int k = 0; k < DEPTH; k += 2 * HALF) {
         u32 a[DOWN][4], b[4];
         UNROLL for (int i = 0; i < DOWN; i++)
-            load_matrices(a[i], a_address + 2 * (16 * i * LINE + k));
+            load_matrices(a[i], a_address + SIZE * (16 * i * LINE + k));
         UNROLL for (int j = 0; j < ACROSS; j += 2) {
-            load_matrices(b, b_address + 2 * (8 * j * LINE + k));
+            load_matrices(b, b_address + SIZE * (8 * j * LINE + k));
             UNROLL for (int i = 0; i < DOWN; i++) {
                 multiply_block(sums[i][j].at, a[i], b[0], b[1]);
                 multiply_block(sums[i][j + 1].at, a[i], b[2], b[3]);
@@ -78,7 +82,7 @@ DEVICE void multiply_tile(const problem &p, const loader &from, element *stages,
 }
 
 /* True, with the totals, in the last of a tile's blocks to get here. */
-DEVICE bool join_partial_sums(const problem &p, pack<f32, 4> *partials, u32 *arrivals,
+DEVICE bool join_partial_sums(const problem &p, block_sums *partials, u32 *arrivals,
                               warp_sums &sums) {
     __shared__ bool is_last;
     constexpr int COUNT = DOWN * ACROSS;
@@ -98,7 +102,7 @@ DEVICE bool join_partial_sums(const problem &p, pack<f32, 4> *partials, u32 *arr
     __threadfence();
     for (u32 part = 0; part < p.split; part++) {
         UNROLL for (int i = 0; i < COUNT; i++) {
-            const pack<f32, 4> partial = partials[(part * COUNT + i) * THREADS];
+            const block_sums partial = partials[(part * COUNT + i) * THREADS];
             UNROLL for (int j = 0; j < 4; j++) sums[i / ACROSS][i % ACROSS].at[j] += partial.at[j];
         }
     }
@@ -107,7 +111,7 @@ DEVICE bool join_partial_sums(const problem &p, pack<f32, 4> *partials, u32 *arr
 
 /* Passes 16 rows of each warp through shared memory, so that each thread gets runs of columns. */
 DEVICE void write_slab(const problem &p, const epilogue &finish, const bias0_type *bias,
-                       f32 *memory, const pack<f32, 4> (&sums)[ACROSS], u32 row, u32 column,
+                       f32 *memory, const block_sums (&sums)[ACROSS], u32 row, u32 column,
                        u32 row_base, u32 column_base) {
     constexpr int PITCH = WARP_COLUMNS + 8, PER_ROW = WARP_COLUMNS / RUN;
     constexpr int PASSES = 16 * PER_ROW / 32, BATCH = PASSES % 4 ? 1 : 4;
@@ -116,7 +120,7 @@ DEVICE void write_slab(const problem &p, const epilogue &finish, const bias0_typ
     __syncthreads();
     UNROLL for (int j = 0; j < 2 * ACROSS; j++) {
         *(pack<f32, 2> *)(memory + (lane / 4 + j % 2 * 8) * PITCH + j / 2 * 8 + lane % 4 * 2) = {
-            {sums[j / 2].at[j % 2 * 2], sums[j / 2].at[j % 2 * 2 + 1]}};
+            {(f32)sums[j / 2].at[j % 2 * 2], (f32)sums[j / 2].at[j % 2 * 2 + 1]}};
     }
     __syncthreads();
     _Pragma("unroll 1") for (int pass = 0; pass < PASSES; pass += BATCH) {
@@ -141,7 +145,7 @@ DEVICE void write_slab(const problem &p, const epilogue &finish, const bias0_typ
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
     tiled_product(const input_type *input, const weight_type *weights, const bias0_type *bias,
-                  pack<f32, 4> *partials, u32 *arrivals, const problem p, EPILOGUE_PARAMETERS) {
+                  block_sums *partials, u32 *arrivals, const problem p, EPILOGUE_PARAMETERS) {
     extern __shared__ __align__(16) element stages[];
     __shared__ window windows[WINDOW_RANK ? ROWS : 1];
     release_dependents();

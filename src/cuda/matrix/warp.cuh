@@ -1,26 +1,12 @@
 /* A warp's tensor-core instructions, from sm_75 on. The including source
- * defines `element` as f16 or bf16, and ELEMENT as that name in quotes.
+ * defines `element` as f16 or bf16, and ELEMENT as that name in quotes. For products of bytes it
+ * defines BYTE_FACTORS.
  *
  * Of each 16x8 block of sums, lane 4g + t holds columns 2t and 2t + 1 of rows g and g + 8. */
 #pragma once
 
 DEVICE u32 shared_address(const void *pointer) {
     return (u32)__cvta_generic_to_shared(pointer);
-}
-
-DEVICE u32 round_pair(f32 low, f32 high) {
-#if __CUDA_ARCH__ >= 800
-    u32 pair;
-    asm("cvt.rn." ELEMENT "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-    return pair;
-#else
-    return narrow<element>(low).bits | (u32)narrow<element>(high).bits << 16;
-#endif
-}
-
-DEVICE void widen_pair(u32 pair, f32 (&values)[2]) {
-    values[0] = widen(element{(u16)pair});
-    values[1] = widen(element{(u16)(pair >> 16)});
 }
 
 /* Four 8x8 matrices. Lanes 8i to 8i + 7 name the rows of matrix i. */
@@ -36,6 +22,44 @@ DEVICE void load_transposed_matrices(u32 (&to)[4], u32 row_address) {
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
                  : "r"(row_address)
                  : "memory");
+}
+
+#ifdef BYTE_FACTORS
+typedef i32 accumulator;
+
+/* sums[16x8] += a[16x32] b[32x8] */
+DEVICE void multiply_block(i32 *sums, const u32 (&a)[4], u32 b_low, u32 b_high) {
+#if __CUDA_ARCH__ >= 800
+    asm("mma.sync.aligned.m16n8k32.row.col" BYTE_FACTORS ".s32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high));
+#else
+    UNROLL for (int i = 0; i < 4; i++) {
+        asm("mma.sync.aligned.m8n8k16.row.col" BYTE_FACTORS ".s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+            : "+r"(sums[i % 2 * 2]), "+r"(sums[i % 2 * 2 + 1])
+            : "r"(a[i]), "r"(i / 2 ? b_high : b_low));
+    }
+#endif
+}
+#else
+typedef f32 accumulator;
+#endif
+
+#ifdef ELEMENT
+DEVICE u32 round_pair(f32 low, f32 high) {
+#if __CUDA_ARCH__ >= 800
+    u32 pair;
+    asm("cvt.rn." ELEMENT "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+#else
+    return narrow<element>(low).bits | (u32)narrow<element>(high).bits << 16;
+#endif
+}
+
+DEVICE void widen_pair(u32 pair, f32 (&values)[2]) {
+    values[0] = widen(element{(u16)pair});
+    values[1] = widen(element{(u16)(pair >> 16)});
 }
 
 /* sums[16x8] += a[16x16] b[16x8] */
@@ -68,3 +92,4 @@ DEVICE u32 greater_pair(u32 a, u32 b) {
     return round_pair(x[0], x[1]);
 #endif
 }
+#endif

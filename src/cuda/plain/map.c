@@ -1,5 +1,7 @@
 #include "cuda/plain/map.h"
 
+#include "ops/evaluate.h"
+
 enum { ACCESS_BYTES = 16, MOST_BYTES_PER_THREAD = 32 };
 
 void kiln_cuda_map_start(const kiln_cuda_writer *w, kiln_cuda_map *out) {
@@ -100,7 +102,7 @@ void kiln_cuda_launch_product(const kiln_cuda_writer *w, kiln_cuda_map *map,
     for (int i = KILN_FIRST_EPILOGUE_INPUT; i < w->step->node->input_count; i++) {
         kiln_cuda_map_add(map, w->step->inputs[i]);
     }
-    kiln_cuda_map_program(w, map, epilogue, w->step->inputs[0]->view.dtype);
+    kiln_cuda_map_program(w, map, epilogue, kiln_sum_dtype(w->step->inputs[0]->view.dtype));
     kiln_cuda_launch_map(&generic, map, entry);
     for (int i = 0; i < KILN_FIRST_EPILOGUE_INPUT; i++) kiln_cuda_pass_slot(w, w->step->inputs[i]);
 }

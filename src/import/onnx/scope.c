@@ -44,7 +44,8 @@ kiln_error *kiln_onnx_look_up(kiln_onnx_scope *scope, const char *name, kiln_val
 static kiln_error *call_function(const kiln_onnx_call *c) {
     const kiln_onnx_function *function = c->node->function;
     const kiln_onnx_graph *body = &function->body;
-    if (c->node->inputs.count > body->inputs.count || c->node->outputs.count > body->results.count) {
+    if (c->node->inputs.count > body->inputs.count ||
+        c->node->outputs.count > body->results.count) {
         return kiln_errorf(KILN_INVALID_MODEL, "it has more inputs or outputs than its function");
     }
     kiln_onnx_scope scope = {.importer = c->scope->importer,
@@ -95,6 +96,7 @@ static kiln_error *bind_outputs(const kiln_onnx_call *c) {
         if (!c->outputs[i]) {
             return kiln_errorf(KILN_UNSUPPORTED, "Kiln cannot give its output %d, '%s'", i, name);
         }
+        if (!kiln_value_label(c->outputs[i], name)) return kiln_out_of_memory();
         KILN_TRY(kiln_onnx_bind(c->scope, name, c->outputs[i]));
     }
     return NULL;

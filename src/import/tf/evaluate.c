@@ -193,6 +193,7 @@ static kiln_error *apply_rule(kiln_tf_importer *im, kiln_tf_node *node) {
     }
     kiln_value *first = node->rule->emit(&call);
     if (call.b->error) return NULL;
+    if (!kiln_value_label(first, node->name)) return kiln_out_of_memory();
     if (!call.out_count) return kiln_tf_bind(im, node, first);
     call.out[0] = first;
     return set_values(im, node, call.out, call.out_count);

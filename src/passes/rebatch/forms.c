@@ -72,14 +72,21 @@ kiln_value *kiln_batch_joined(kiln_batcher *bt, kiln_value *source) {
     return in_form(bt, source, true);
 }
 
+static void stand_for(kiln_batcher *bt, const kiln_value *source, kiln_value *value) {
+    bt->values[source->id] = value;
+    if (source->label && !kiln_value_label(value, source->label)) {
+        kiln_builder_fail(bt->b, kiln_out_of_memory());
+    }
+}
+
 void kiln_batch_set_joined(kiln_batcher *bt, const kiln_value *source, kiln_value *value,
                            kiln_dim rows) {
-    bt->values[source->id] = value;
+    stand_for(bt, source, value);
     bt->forms[source->id] = (kiln_batch_form){true, rows};
 }
 
 void kiln_batch_set_stacked(kiln_batcher *bt, const kiln_value *source, kiln_value *value) {
-    bt->values[source->id] = value;
+    stand_for(bt, source, value);
     bt->forms[source->id] = (kiln_batch_form){0};
 }
 
