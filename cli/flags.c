@@ -115,6 +115,8 @@ const cli_flag cli_flags[] = {
      "data."},
     {"--time-limit", "SECONDS", CLI_RUN_FLAGS, FIELD(time_limit), store_positive,
      "Stop a model whose loops run for longer."},
+    {"--max-memory", "SIZE", CLI_RUN_FLAGS, FIELD(max_memory), store_size,
+     "Cap the memory for tensors. Default: the machine's."},
     {"--duration", "SECONDS", CLI_BENCH_FLAGS, FIELD(duration), store_positive,
      "How long to measure. Default: 1, and at least 10 runs."},
     {"--runs", "N", CLI_BENCH_FLAGS, FIELD(runs), store_count, "Measure exactly N runs instead."},
@@ -145,6 +147,10 @@ const cli_flag cli_flags[] = {
      "A SavedModel's signature."},
     {"--tags", "TAG,TAG", CLI_IMPORT_FLAGS | CLI_SELECT_FLAGS, FIELD(tags), store_text,
      "A SavedModel's tags."},
+    {"--max-nodes", "N", CLI_IMPORT_FLAGS, FIELD(max_nodes), store_count,
+     "Cap the model's nodes, with its functions inlined. Default: 4194304."},
+    {"--max-folded", "SIZE", CLI_IMPORT_FLAGS, FIELD(max_folded), store_size,
+     "Cap what the model's sparse constants expand to. Default: 4G."},
 
     {"--precision", "fp32|fp16", CLI_OPTIMIZE_FLAGS, FIELD(precision), store_precision,
      "Default: fp32. Inputs and outputs keep the model's types. On a CPU, fp16 halves the weights "
@@ -174,6 +180,8 @@ const cli_flag cli_flags[] = {
      "Leave out the weights' checksum."},
     {"--drop-gpu-code", NULL, CLI_OPEN_FLAGS, FIELD(drop_gpu_code), NULL,
      "Ignore the file's GPU code and compile it again."},
+    {"--private-copy", NULL, CLI_OPEN_FLAGS, FIELD(private_copy), NULL,
+     "Read the file into memory, so that it may be overwritten meanwhile."},
 
     {"--plugin", "LIBRARY.so", CLI_COMMON_FLAGS, FIELD(plugins), cli_append_word,
      "Load custom operators, which a model or an engine needs."},

@@ -34,10 +34,10 @@ typedef struct cli_options {
     const char *save, *save_layers, *trace, *sweep;
     kiln_precision precision;
     kiln_effort effort;
-    uint64_t workspace;
-    int32_t threads, runs;
+    uint64_t workspace, max_memory, max_folded;
+    int32_t threads, runs, max_nodes;
     double time_limit, duration, latency_budget;
-    bool unoptimized, skip_weight_check, drop_gpu_code;
+    bool unoptimized, skip_weight_check, drop_gpu_code, private_copy;
     bool json, graph, all, profile, quiet, help;
 } cli_options;
 

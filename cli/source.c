@@ -26,6 +26,8 @@ kiln_build_options cli_build_options(const cli_options *options) {
         .effort = options->effort,
         .threads = options->threads,
         .unoptimized = options->unoptimized,
+        .max_folded = options->max_folded,
+        .max_nodes = options->max_nodes,
     };
 }
 
@@ -87,6 +89,7 @@ kiln_error *cli_open_source(const cli_options *options, kiln_engine **out_engine
         .threads = options->threads,
         .skip_weight_check = options->skip_weight_check,
         .drop_gpu_code = options->drop_gpu_code,
+        .private_copy = options->private_copy,
     };
     KILN_TRY(kiln_engine_open(path, &open, out_engine));
     if (!cli_was_given(options, "--precision")) return NULL;

@@ -48,7 +48,9 @@ class WhisperDecoder(nn.Module):
         self.net = pretrained("WhisperForConditionalGeneration", WHISPER)
 
     def forward(self, ids: Tensor, sound: Tensor) -> Tensor:
-        states = self.net.model.decoder(ids, encoder_hidden_states=sound, use_cache=False)
+        # With no mask, the decoder looks for packed sequences, which TorchScript cannot export.
+        mask = ids.new_ones(ids.shape)
+        states = self.net.model.decoder(ids, mask, encoder_hidden_states=sound, use_cache=False)
         return self.net.proj_out(states.last_hidden_state)
 
 

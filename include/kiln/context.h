@@ -23,6 +23,9 @@ typedef struct kiln_output_buffer {
     kiln_memory memory;
 } kiln_output_buffer;
 
+/* Asked about every 10 ms while a model's loops run, on the thread that runs them. */
+typedef bool kiln_cancel_fn(void *user);
+
 /* Start from {sizeof(kiln_run_options)}: zero is every field's default. */
 typedef struct kiln_run_options {
     size_t struct_size;
@@ -33,6 +36,11 @@ typedef struct kiln_run_options {
     /* NULL, or one for each of the engine's outputs: whether to compute it. Inputs that only the
      * others need may then be left out, so name the rest. */
     const bool *wanted;
+    kiln_cancel_fn *is_cancelled;      /* True ends the run with KILN_CANCELLED. */
+    void *cancel_user;
+    /* Caps the bytes that the context takes for tensors, on the host and on the GPU each.
+     * 0: the machine's memory. */
+    uint64_t max_memory;
 } kiln_run_options;
 
 /* Runs once. Outputs for which `options` gives no buffer belong to the context until its next run.

@@ -26,10 +26,12 @@ typedef struct kiln_engine_options {
     int32_t threads;        /* Per context. 0: as many as affinity and cgroup limits allow. */
     bool skip_weight_check; /* Leaves out the weights' checksum before the first result. */
     bool drop_gpu_code;     /* Ignores the file's GPU code and compiles it again (needs NVRTC). */
+    bool private_copy; /* Reads the file instead of mapping it, so that it may be overwritten. */
 } kiln_engine_options;
 
-/* Maps the engine file at `path`, which must not be rewritten in place while it is open.
- * NULL `options` means the defaults. The caller releases *out_engine, which is NULL on failure. */
+/* Maps the engine file at `path`, which must not be rewritten in place while it is open, unless
+ * `private_copy` is set. NULL `options` means the defaults. The caller releases *out_engine, which
+ * is NULL on failure. */
 KILN_API KILN_MUST_USE kiln_error *
 kiln_engine_open(const char *path, const kiln_engine_options *options, kiln_engine **out_engine);
 

@@ -19,7 +19,7 @@ typedef enum kiln_status {
     KILN_OUT_OF_MEMORY = 6,
     KILN_DEVICE_ERROR = 7, /* The GPU, its driver or NVRTC is missing or failed. */
     KILN_LIMIT_EXCEEDED = 8,
-    KILN_CANCELLED = 9, /* A run passed its time limit. */
+    KILN_CANCELLED = 9, /* A run was cancelled, or passed its time limit. */
     KILN_INTERNAL_ERROR = 10
 } kiln_status;
 

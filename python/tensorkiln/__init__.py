@@ -10,6 +10,7 @@ from ._build import build, inspect
 from ._engine import Engine, Port, load
 from ._errors import (
     ArgumentError,
+    CancelledError,
     DeviceError,
     EngineFileError,
     FileError,
@@ -26,6 +27,7 @@ __version__: str = _native.text(_native.lib.kiln_version())
 
 __all__ = [
     "ArgumentError",
+    "CancelledError",
     "DeviceError",
     "Engine",
     "EngineFileError",

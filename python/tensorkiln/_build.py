@@ -47,6 +47,8 @@ def build(
     threads: int | None = None,
     kernels: str | None = None,
     unoptimized: bool = False,
+    max_nodes: int | None = None,
+    max_folded: int | None = None,
 ) -> Engine:
     """Builds an engine, ready to run or save.
 
@@ -67,12 +69,16 @@ def build(
         threads: For each calling thread. By default, as many as the process may use.
         kernels: Forces a kernel family, such as "avx2".
         unoptimized: Keeps the graph as imported. For finding faults; slow.
+        max_nodes: Caps the model's nodes, with its functions inlined.
+        max_folded: Caps what the model's sparse constants expand to, in bytes.
     """
     options = _import_options(outputs, shapes, constants, cuts, signature, tags)
     options.set_text(device=device, kernels=kernels)
     options.set_texts(preprocess=preprocess)
     options.set_count("workspace", workspace)
     options.set_count("threads", threads)
+    options.set_count("max_nodes", max_nodes)
+    options.set_count("max_folded", max_folded)
     options.struct.precision = _precision(precision)
     options.struct.effort = _effort(effort)
     options.struct.unoptimized = bool(unoptimized)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import threading
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 
 from . import _arrays, _dlpack, _native, _torch
 from ._arrays import CUDA, DTYPE_NAMES, Borrowed, shape_of
-from ._errors import ArgumentError
+from ._errors import ArgumentError, CancelledError
 from ._native import ffi, lib
 
 _RUN_OPTIONS_SIZE = ffi.sizeof("kiln_run_options")
@@ -119,6 +120,34 @@ class _Call:
         return array
 
 
+class _Interruption:
+    """Lets an event, or an exception from a signal handler, end a run's loops."""
+
+    def __init__(self) -> None:
+        self.event: threading.Event | None = None
+        self.cause: BaseException | None = None
+        this = weakref.proxy(self)
+        self.callback = ffi.callback(
+            "kiln_cancel_fn",
+            lambda _user: this.check(),
+            error=True,
+            onerror=lambda _kind, cause, _traceback: setattr(this, "cause", cause),
+        )
+
+    def check(self) -> bool:
+        if self.event and self.event.is_set():
+            raise CancelledError("the run was cancelled")
+        return False
+
+    def conclude(self, error: Any) -> None:
+        """Takes a run's result, and raises what interrupted it or else its error."""
+        if self.cause is None:
+            return _native.check(error)
+        cause, self.cause = self.cause, None
+        lib.kiln_error_free(error)
+        raise cause
+
+
 class Context:
     """A kiln_context. It belongs to the thread, and the process, that made it."""
 
@@ -129,6 +158,7 @@ class Context:
         _native.check(error)
         self._ports = ports
         self._enqueued_call: _Call | None = None
+        self._interruption = _Interruption()
         self.is_inherited = False
         _contexts.add(self)
 
@@ -138,6 +168,8 @@ class Context:
         out: Mapping[str, Any] | None,
         stream: Any,
         time_limit: float | None,
+        cancel: threading.Event | None,
+        max_memory: int | None,
     ) -> dict[str, Any]:
         call = _Call(self._ports, stream)
         tensors = call.take_inputs(inputs)
@@ -148,7 +180,13 @@ class Context:
             buffers = self._place_outputs(call, tensors, out or {}, gpu_neighbour, results)
         fields = (_RUN_OPTIONS_SIZE, buffers, call.start_stream(), _seconds(time_limit))
         options = ffi.new("kiln_run_options *", fields)
-        _native.check(lib.kiln_context_run(self._handle, options, tensors, len(tensors)))
+        options.is_cancelled, self._interruption.event = self._interruption.callback, cancel
+        if max_memory is not None:
+            if max_memory < 1:
+                raise ArgumentError(f"max_memory must be a positive size, not {max_memory}")
+            options.max_memory = max_memory
+        error = lib.kiln_context_run(self._handle, options, tensors, len(tensors))
+        self._interruption.conclude(error)
         self._enqueued_call = None if call.stream is None else call
         for index, result in enumerate(results):
             if result is not None:

@@ -55,6 +55,8 @@ class Engine:
         out: Mapping[str, Any] | None = None,
         stream: Any = None,
         time_limit: float | None = None,
+        cancel: threading.Event | None = None,
+        max_memory: int | None = None,
     ) -> dict[str, Any]:
         """Runs once and returns the outputs by name. They belong to the caller.
 
@@ -68,13 +70,15 @@ class Engine:
             stream: The CUDA stream: a handle, or a PyTorch or CuPy stream. By default, PyTorch's
                 current stream for its tensors, and otherwise the default stream.
             time_limit: Seconds, checked between the iterations of a model's loops.
+            cancel: Ends the model's loops once it is set, as Ctrl-C does.
+            max_memory: Caps the bytes for tensors. By default, the machine's memory.
         """
         if not isinstance(inputs, (dict, Mapping)):
             if len(self.inputs) != 1:
                 names = ", ".join(f"{port.name!r}: ..." for port in self.inputs)
                 raise ArgumentError(f"give the inputs as a dict: run({{{names}}})")
             inputs = {self.inputs[0].name: inputs}
-        return self._context().run(inputs, out, stream, time_limit)
+        return self._context().run(inputs, out, stream, time_limit, cancel, max_memory)
 
     def wait(self) -> None:
         """Waits for this thread's last run on the GPU, and raises the faults that it had."""
@@ -139,6 +143,7 @@ def load(
     kernels: str | None = None,
     skip_weight_check: bool = False,
     drop_gpu_code: bool = False,
+    private_copy: bool = False,
 ) -> Engine:
     """Opens an engine file, which is mapped and must not be rewritten in place while it is open.
 
@@ -150,12 +155,14 @@ def load(
         kernels: Forces a kernel family, such as "avx2".
         skip_weight_check: Leaves out the weights' checksum before the first result.
         drop_gpu_code: Ignores the file's GPU code and compiles it again, which needs NVRTC.
+        private_copy: Reads the file into memory, so that it may be overwritten.
     """
     options = _native.Options("kiln_engine_options")
     options.set_text(device=device, kernels=kernels)
     options.set_count("threads", threads)
     options.struct.skip_weight_check = bool(skip_weight_check)
     options.struct.drop_gpu_code = bool(drop_gpu_code)
+    options.struct.private_copy = bool(private_copy)
     return open_engine(path, options, lib.kiln_engine_open, lib.kiln_engine_open_memory)
 
 

@@ -37,6 +37,10 @@ class LimitError(KilnError):
     """The work would pass a limit, such as the workspace."""
 
 
+class CancelledError(KilnError):
+    """A run was cancelled."""
+
+
 class TimeLimitError(KilnError, TimeoutError):
     """A run passed its time limit."""
 

@@ -95,7 +95,13 @@ static kiln_error *carry_out(kiln_context *context, const kiln_run_options *give
     kiln_run_options options;
     KILN_TRY(kiln_read_options(given, "kiln_run_options", &options, sizeof options));
     KILN_TRY(prepare(context, &options, inputs, input_count, needs_data));
-    kiln_run run = {context->inputs, context->outputs, options.stream, options.time_limit};
+    kiln_run run = {context->inputs,
+                    context->outputs,
+                    options.stream,
+                    options.time_limit,
+                    .is_cancelled = options.is_cancelled,
+                    .cancel_user = options.cancel_user,
+                    .max_memory = options.max_memory};
     KILN_TRY(needs_data ? kiln_executor_run(context->executor, &run)
                         : kiln_executor_infer_shapes(context->executor, &run));
     for (size_t i = 0; i < kiln_engine_output_count(context->engine); i++) {

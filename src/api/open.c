@@ -53,7 +53,7 @@ static kiln_error *open_path(kiln_engine *engine, const char *path,
                              const kiln_engine_options *options) {
     engine->path = kiln_arena_string(&engine->arena, path, strlen(path));
     if (!engine->path) return kiln_out_of_memory();
-    KILN_TRY(kiln_file_map(path, &engine->mapping));
+    KILN_TRY((options->private_copy ? kiln_file_read : kiln_file_map)(path, &engine->mapping));
     return kiln_error_note(open_bytes(engine, engine->mapping, options), "%s", path);
 }
 
@@ -75,7 +75,8 @@ static kiln_error *open_engine(const char *path, kiln_bytes file, const kiln_eng
     KILN_TRY(kiln_read_options(given, "kiln_engine_options", &options, sizeof options));
     kiln_engine *engine = kiln_engine_create((kiln_log){options.log, options.log_user});
     if (!engine) return kiln_out_of_memory();
-    kiln_error *error = path ? open_path(engine, path, &options) : open_copy(engine, file, &options);
+    kiln_error *error =
+        path ? open_path(engine, path, &options) : open_copy(engine, file, &options);
     if (error) kiln_engine_release(engine);
     if (!error) *out_engine = engine;
     return error;

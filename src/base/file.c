@@ -18,7 +18,17 @@ kiln_error *kiln_file_error(const char *action, const char *path) {
                        action, path, strerror(errno));
 }
 
-static kiln_error *map_open_file(int fd, const char *path, kiln_bytes *out_mapping) {
+static kiln_error *read_open_file(int fd, const char *path, uint8_t *data, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t count = read(fd, data + done, size - done);
+        if (count < 0 && errno != EINTR) return kiln_file_error("read", path);
+        if (count == 0) return kiln_errorf(KILN_IO_ERROR, "'%s' shrank while it was read", path);
+        if (count > 0) done += (size_t)count;
+    }
+    return NULL;
+}
+
+static kiln_error *map_open_file(int fd, const char *path, bool copies, kiln_bytes *out_mapping) {
     struct stat status;
     if (fstat(fd, &status)) return kiln_file_error("read", path);
     if (!S_ISREG(status.st_mode)) {
@@ -26,20 +36,33 @@ static kiln_error *map_open_file(int fd, const char *path, kiln_bytes *out_mappi
                            S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
     }
     if (!status.st_size) return NULL;
-    void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+    size_t size = (size_t)status.st_size;
+    void *data = copies
+                     ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                     : mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
     if (data == MAP_FAILED) return kiln_file_error("map", path);
-    *out_mapping = (kiln_bytes){data, (size_t)status.st_size};
-    return NULL;
+    kiln_error *error = copies ? read_open_file(fd, path, data, size) : NULL;
+    if (error) munmap(data, size);
+    if (!error) *out_mapping = (kiln_bytes){data, size};
+    return error;
 }
 
-kiln_error *kiln_file_map(const char *path, kiln_bytes *out_mapping) {
+static kiln_error *map_path(const char *path, bool copies, kiln_bytes *out_mapping) {
     *out_mapping = (kiln_bytes){0};
     /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0) return kiln_file_error("open", path);
-    kiln_error *error = map_open_file(fd, path, out_mapping);
+    kiln_error *error = map_open_file(fd, path, copies, out_mapping);
     close(fd);
     return error;
+}
+
+kiln_error *kiln_file_map(const char *path, kiln_bytes *out_mapping) {
+    return map_path(path, false, out_mapping);
+}
+
+kiln_error *kiln_file_read(const char *path, kiln_bytes *out_mapping) {
+    return map_path(path, true, out_mapping);
 }
 
 void kiln_file_unmap(kiln_bytes mapping) {

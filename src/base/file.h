@@ -6,6 +6,8 @@
 
 /* Maps a regular file for reading. An empty file gives size 0. Errors name the path. */
 KILN_MUST_USE kiln_error *kiln_file_map(const char *path, kiln_bytes *out_mapping);
+/* The same, but read into memory that later changes of the file do not reach. Not for evicting. */
+KILN_MUST_USE kiln_error *kiln_file_read(const char *path, kiln_bytes *out_mapping);
 /* Accepts a zeroed mapping. */
 void kiln_file_unmap(kiln_bytes mapping);
 /* Takes the whole pages inside `part` of a mapped file out of the process's resident memory.

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "runtime/placement.h"
 
@@ -11,6 +12,7 @@ enum { IDLE_RUNS = 8, HUGE_PAGE = 2 << 20 };
 
 typedef struct kiln_pool_block {
     char *memory;
+    size_t capacity;
     int size_class;
     uint64_t last_run;
     struct kiln_pool_block *next;
@@ -20,22 +22,8 @@ static kiln_side real_side(const kiln_pool *pool, kiln_side side) {
     return pool->backend->has_device_memory ? side : KILN_ON_HOST;
 }
 
-kiln_error *kiln_pool_allocate(kiln_pool *pool, kiln_side side, size_t size, char **out_memory) {
-    void *memory = NULL;
-    bool is_huge = size >= 2 * (size_t)HUGE_PAGE;
-    if (real_side(pool, side) == KILN_ON_DEVICE) {
-        KILN_TRY(pool->backend->allocate(pool->session, size, &memory));
-    } else if (posix_memalign(&memory, is_huge ? HUGE_PAGE : KILN_SLOT_ALIGNMENT, size)) {
-        return kiln_errorf(KILN_OUT_OF_MEMORY, "cannot allocate %s; try a smaller batch",
-                           kiln_size_label(size).text);
-    } else if (is_huge) {
-        madvise(memory, size / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
-    }
-    *out_memory = memory;
-    return NULL;
-}
-
-void kiln_pool_release(kiln_pool *pool, kiln_side side, char *memory) {
+void kiln_pool_release(kiln_pool *pool, kiln_side side, char *memory, size_t size) {
+    pool->bytes[real_side(pool, side)] -= size;
     if (real_side(pool, side) == KILN_ON_HOST) {
         free(memory);
     } else if (memory) {
@@ -68,12 +56,47 @@ static void release_blocks_idle_since(kiln_pool *pool, uint64_t run) {
                     continue;
                 }
                 *link = block->next;
-                kiln_pool_release(pool, (kiln_side)side, block->memory);
+                kiln_pool_release(pool, (kiln_side)side, block->memory, block->capacity);
                 block->next = pool->spare_blocks;
                 pool->spare_blocks = block;
             }
         }
     }
+}
+
+/* The system may promise more host memory than it has, and then kill the process. A GPU refuses. */
+static uint64_t limit_of(const kiln_pool *pool, kiln_side side) {
+    if (pool->most_bytes) return pool->most_bytes;
+    if (side == KILN_ON_DEVICE) return UINT64_MAX;
+    return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+kiln_error *kiln_pool_check_room(kiln_pool *pool, kiln_side side, size_t size) {
+    side = real_side(pool, side);
+    uint64_t limit = limit_of(pool, side);
+    if (pool->bytes[side] + size > limit) release_blocks_idle_since(pool, UINT64_MAX);
+    if (pool->bytes[side] + size <= limit) return NULL;
+    return kiln_errorf(KILN_LIMIT_EXCEEDED,
+                       "the run needs at least %s of memory, and its limit is %s; try a smaller "
+                       "batch, or raise --max-memory",
+                       kiln_size_label(pool->bytes[side] + size).text, kiln_size_label(limit).text);
+}
+
+kiln_error *kiln_pool_allocate(kiln_pool *pool, kiln_side side, size_t size, char **out_memory) {
+    KILN_TRY(kiln_pool_check_room(pool, side, size));
+    void *memory = NULL;
+    bool is_huge = size >= 2 * (size_t)HUGE_PAGE;
+    if (real_side(pool, side) == KILN_ON_DEVICE) {
+        KILN_TRY(pool->backend->allocate(pool->session, size, &memory));
+    } else if (posix_memalign(&memory, is_huge ? HUGE_PAGE : KILN_SLOT_ALIGNMENT, size)) {
+        return kiln_errorf(KILN_OUT_OF_MEMORY, "cannot allocate %s; try a smaller batch",
+                           kiln_size_label(size).text);
+    } else if (is_huge) {
+        madvise(memory, size / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    }
+    pool->bytes[real_side(pool, side)] += size;
+    *out_memory = memory;
+    return NULL;
 }
 
 void kiln_pool_free(kiln_pool *pool) {
@@ -101,7 +124,10 @@ static kiln_error *give_block(kiln_pool *pool, kiln_buffer *buffer, kiln_side si
         list = &pool->spare_blocks;
         if (!*list) *list = KILN_NEW(&pool->arena, kiln_pool_block, 1);
         if (!*list) return kiln_out_of_memory();
-        KILN_TRY(kiln_pool_allocate(pool, side, capacity, &(*list)->memory));
+        char *memory = NULL;
+        KILN_TRY(kiln_pool_allocate(pool, side, capacity, &memory));
+        (*list)->memory = memory;
+        (*list)->capacity = capacity;
         (*list)->size_class = size_class;
     }
     buffer->blocks[side] = *list;

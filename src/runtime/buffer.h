@@ -28,6 +28,8 @@ typedef struct kiln_pool {
     struct kiln_pool_block *free_blocks[2][KILN_SIZE_CLASS_COUNT];
     struct kiln_pool_block *spare_blocks;
     uint64_t run, trimmed_in_run; /* The owner counts its runs here. */
+    uint64_t bytes[2];            /* What it holds, by side. */
+    uint64_t most_bytes;          /* On each side. 0: the machine's memory. */
 } kiln_pool;
 
 /* Every buffer must have been released. */
@@ -35,7 +37,9 @@ void kiln_pool_free(kiln_pool *pool);
 /* Memory outside the size classes, aligned to 256 bytes. */
 KILN_MUST_USE kiln_error *kiln_pool_allocate(kiln_pool *pool, kiln_side side, size_t size,
                                              char **out_memory);
-void kiln_pool_release(kiln_pool *pool, kiln_side side, char *memory);
+void kiln_pool_release(kiln_pool *pool, kiln_side side, char *memory, size_t size);
+/* Fails unless `size` more bytes are within the limit, giving up free blocks if that helps. */
+KILN_MUST_USE kiln_error *kiln_pool_check_room(kiln_pool *pool, kiln_side side, size_t size);
 KILN_MUST_USE kiln_error *kiln_pool_copy(kiln_pool *pool, kiln_side to_side, void *to,
                                          kiln_side from_side, const void *from, size_t size);
 

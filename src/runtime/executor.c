@@ -99,7 +99,7 @@ void kiln_executor_destroy(kiln_executor *executor) {
         kiln_held_release(executor, &executor->outputs[i]);
     }
     kiln_plan_cache_clear(&executor->plans);
-    kiln_pool_release(&executor->pool, KILN_ON_DEVICE, executor->arena);
+    kiln_pool_release(&executor->pool, KILN_ON_DEVICE, executor->arena, executor->arena_size);
     kiln_pool_free(&executor->pool);
     if (!error) leave(executor);
     kiln_error_free(error);
@@ -249,6 +249,8 @@ static kiln_error *carry_out(kiln_executor *executor, const kiln_run *run,
     KILN_TRY(enter(executor, run->stream));
     executor->run = run;
     executor->deadline = run->time_limit > 0 ? kiln_seconds() + run->time_limit : 0;
+    executor->next_cancel_check = 0;
+    executor->pool.most_bytes = run->max_memory;
     executor->pool.run++;
     kiln_error *error = work(executor);
     if (error) error = recover(executor, error);

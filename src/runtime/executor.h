@@ -2,6 +2,7 @@
 #ifndef KILN_RUNTIME_EXECUTOR_H
 #define KILN_RUNTIME_EXECUTOR_H
 
+#include "kiln/context.h"
 #include "runtime/buffer.h"
 #include "runtime/observer.h"
 #include "runtime/schedule.h"
@@ -22,6 +23,9 @@ typedef struct kiln_run {
     void *stream;
     double time_limit; /* Seconds; 0 is none. */
     bool is_tuning;    /* Plans are made for tuning, and run only to learn later shapes. */
+    kiln_cancel_fn *is_cancelled; /* May be NULL. */
+    void *cancel_user;
+    uint64_t max_memory; /* 0 is the machine's. */
 } kiln_run;
 
 /* `schedule` and `device` outlive the executor. */

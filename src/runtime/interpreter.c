@@ -62,12 +62,25 @@ static kiln_error *run_if(kiln_executor *executor, const kiln_task *task) {
     return NULL;
 }
 
+static kiln_error *check_interruptions(kiln_executor *executor) {
+    /* Asking may be slow: a Python caller takes the interpreter's lock. */
+    static const double seconds_between_checks = 0.01;
+    const kiln_run *run = executor->run;
+    if (executor->deadline == 0 && !run->is_cancelled) return NULL;
+    double now = kiln_seconds();
+    if (executor->deadline > 0 && now > executor->deadline) {
+        return kiln_errorf(KILN_CANCELLED, "the run passed its time limit of %g s",
+                           run->time_limit);
+    }
+    if (!run->is_cancelled || now < executor->next_cancel_check) return NULL;
+    bool is_cancelled = executor->next_cancel_check > 0 && run->is_cancelled(run->cancel_user);
+    executor->next_cancel_check = kiln_seconds() + seconds_between_checks;
+    return is_cancelled ? kiln_errorf(KILN_CANCELLED, "the run was cancelled") : NULL;
+}
+
 static kiln_error *start_iteration(kiln_executor *executor, const kiln_value *counter,
                                    int64_t iteration) {
-    if (executor->deadline > 0 && kiln_seconds() > executor->deadline) {
-        return kiln_errorf(KILN_CANCELLED, "the run passed its time limit of %g s",
-                           executor->run->time_limit);
-    }
+    KILN_TRY(check_interruptions(executor));
     if (!counter->use_count) return NULL;
     void *data;
     KILN_TRY(kiln_held_create(executor, kiln_register(executor, counter), KILN_ON_HOST,

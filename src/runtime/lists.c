@@ -25,14 +25,17 @@ void kiln_free_lists(kiln_executor *executor) {
 }
 
 /* Adds unwritten elements until there are `count`. */
-static kiln_error *grow(kiln_list *list, int64_t count) {
+static kiln_error *grow(kiln_pool *pool, kiln_list *list, int64_t count) {
     if (count < 0 || count > LONGEST_LIST) {
         return kiln_errorf(KILN_INVALID_ARGUMENT, "a list cannot have %" PRId64 " elements", count);
     }
     if ((size_t)count > list->capacity) {
         size_t capacity = (size_t)kiln_max(count, 2 * (int64_t)list->capacity);
+        size_t growth = (capacity - list->capacity) * sizeof(kiln_held);
+        KILN_TRY(kiln_pool_check_room(pool, KILN_ON_HOST, growth));
         kiln_held *elements = realloc(list->elements, capacity * sizeof *elements);
         if (!elements) return kiln_out_of_memory();
+        pool->bytes[KILN_ON_HOST] += growth;
         list->elements = elements;
         list->capacity = capacity;
     }
@@ -53,7 +56,7 @@ static kiln_error *create_list(kiln_executor *executor, kiln_held *to, int64_t c
     list->count = 0;
     list->fill = (kiln_held){0};
     *to = (kiln_held){.list = list, .is_set = true};
-    return grow(list, count);
+    return grow(&executor->pool, list, count);
 }
 
 /* Gives the node's output a list that it may change, with input 0's elements. */
@@ -148,7 +151,7 @@ static kiln_error *run_get(kiln_executor *executor, const kiln_node *node, kiln_
 static kiln_error *run_set(kiln_executor *executor, const kiln_node *node, kiln_list *list) {
     int64_t position = 0;
     KILN_TRY(read_position(executor, node->inputs[1], list, LONGEST_LIST, &position));
-    KILN_TRY(grow(list, position + 1));
+    KILN_TRY(grow(&executor->pool, list, position + 1));
     kiln_held_release(executor, &list->elements[position]);
     return kiln_held_from_value(executor, &list->elements[position], node->inputs[2]);
 }
@@ -156,7 +159,7 @@ static kiln_error *run_set(kiln_executor *executor, const kiln_node *node, kiln_
 static kiln_error *run_insert(kiln_executor *executor, const kiln_node *node, kiln_list *list) {
     int64_t position = (int64_t)list->count;
     KILN_TRY(read_position(executor, node->inputs[2], list, list->count + 1, &position));
-    KILN_TRY(grow(list, (int64_t)list->count + 1));
+    KILN_TRY(grow(&executor->pool, list, (int64_t)list->count + 1));
     kiln_held *place = &list->elements[position];
     memmove(place + 1, place, (list->count - 1 - (size_t)position) * sizeof *place);
     *place = (kiln_held){0};

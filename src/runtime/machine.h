@@ -44,9 +44,9 @@ struct kiln_executor {
     kiln_list *free_lists, *last_made_list;
     kiln_text key;
     kiln_shaper shaper;
-    kiln_slot **slot_of; /* By value id, while a plan is made; else all NULL. */
-    const kiln_run *run; /* The one in progress. */
-    double deadline;
+    kiln_slot **slot_of;                /* By value id, while a plan is made; else all NULL. */
+    const kiln_run *run;                /* The one in progress. */
+    double deadline, next_cancel_check; /* 0 for none, and before the first iteration. */
     kiln_observer observer;
 };
 

@@ -53,8 +53,8 @@ static kiln_error *reserve_arena(kiln_executor *executor, size_t size) {
     if (executor->arena && size <= executor->arena_size) return NULL;
     /* Sizes that creep up, as in a loop, must not move the arena each time. */
     size_t roomy = executor->arena_size + executor->arena_size / 4 + KILN_SLOT_ALIGNMENT;
-    if (size < roomy) size = roomy;
-    kiln_pool_release(&executor->pool, KILN_ON_DEVICE, executor->arena);
+    if (size < roomy && (!size || !executor->pool.most_bytes)) size = roomy;
+    kiln_pool_release(&executor->pool, KILN_ON_DEVICE, executor->arena, executor->arena_size);
     executor->arena = NULL;
     executor->arena_size = 0;
     KILN_TRY(kiln_pool_allocate(&executor->pool, KILN_ON_DEVICE, size, &executor->arena));

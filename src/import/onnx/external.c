@@ -79,7 +79,7 @@ static kiln_error *outside_folder(const char *location) {
 
 static kiln_error *map_file(kiln_onnx_tensor_reader *reader, const char *location,
                             kiln_bytes *out_file) {
-    const char *model = reader->model_path;
+    const char *model = reader->request->path;
     if (!model) {
         return kiln_errorf(KILN_INVALID_ARGUMENT,
                            "its data is in the file '%s', which a model in memory cannot reach; "

@@ -150,7 +150,7 @@ static kiln_error *import_model(kiln_onnx_importer *importer) {
 
 kiln_error *kiln_onnx_import(kiln_import_request *request, kiln_graph *graph) {
     kiln_onnx_importer importer = {.request = request, .graph = graph};
-    importer.tensors = (kiln_onnx_tensor_reader){&importer.arena, graph, request->path};
+    importer.tensors = (kiln_onnx_tensor_reader){&importer.arena, graph, request};
     kiln_error *error = import_model(&importer);
     kiln_arena_free(&importer.arena);
     return error;

@@ -25,6 +25,9 @@ static bool is_anonymous(const char *dim_name) {
 }
 
 static kiln_error *declare(const kiln_onnx_value_info *info, kiln_input_declaration *out) {
+    if (info->has_too_many_axes) {
+        return kiln_errorf(KILN_UNSUPPORTED, "it has more than %d axes", KILN_MAX_RANK);
+    }
     if (info->container) {
         return kiln_errorf(KILN_UNSUPPORTED,
                            "it is a %s, and an engine takes plain tensors; name tensors after it "
@@ -45,15 +48,18 @@ static kiln_error *declare(const kiln_onnx_value_info *info, kiln_input_declarat
 
 static kiln_error *add_input(kiln_onnx_scope *scope, const kiln_input_declaration *declaration) {
     kiln_value *value;
-    KILN_TRY(kiln_import_input(scope->importer->request, scope->importer->graph, declaration,
-                               &value));
+    KILN_TRY(
+        kiln_import_input(scope->importer->request, scope->importer->graph, declaration, &value));
     return kiln_onnx_bind(scope, declaration->name, value);
 }
 
 /* Imports the model up to `name`, into a graph that is thrown away. False if that fails. */
 static bool infer_type(const kiln_import_request *request, const char *name, kiln_type *out) {
-    kiln_import_request upstream = {
-        .path = request->path, .bytes = request->bytes, .outputs = {&name, 1}};
+    kiln_import_request upstream = {.path = request->path,
+                                    .bytes = request->bytes,
+                                    .outputs = {&name, 1},
+                                    .max_folded = request->max_folded,
+                                    .max_nodes = request->max_nodes};
     kiln_graph *graph = NULL;
     kiln_error *error = kiln_graph_create(&graph);
     if (!error) error = kiln_onnx_import(&upstream, graph);

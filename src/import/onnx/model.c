@@ -89,7 +89,7 @@ static void parse_shape(parser *p, kiln_bytes bytes, kiln_onnx_value_info *info)
     EACH_FIELD(p, m, bytes, "a shape") {
         if (m.field.number != DIM) continue;
         if (info->shape.rank == KILN_MAX_RANK) {
-            info->container = "tensor of too high a rank";
+            info->has_too_many_axes = true;
             return;
         }
         int axis = info->shape.rank++;

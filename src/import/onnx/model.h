@@ -56,7 +56,7 @@ typedef struct kiln_onnx_value_info {
     const char *name;
     const char *container; /* Such as "sequence". NULL for a tensor, optional or not. */
     int64_t element_type;
-    bool has_shape;
+    bool has_shape, has_too_many_axes;
     kiln_shape shape; /* -1 for an open size. */
     const char *dim_names[KILN_MAX_RANK];
 } kiln_onnx_value_info;

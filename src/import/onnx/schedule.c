@@ -4,7 +4,7 @@
 
 #include "import/onnx/rule.h"
 
-enum { MAX_DEPTH = 64, MAX_INLINED_SIZE = 1 << 23 };
+enum { MAX_DEPTH = 64 };
 
 /* A node whose reads are being followed. */
 typedef struct visit {
@@ -66,8 +66,7 @@ static kiln_error *examine(scheduler *s, kiln_onnx_node *node) {
         KILN_TRY(add_reads(s, node, &inner->captures));
         s->graph->inlined_size += inner->inlined_size;
     }
-    if (++s->graph->inlined_size <= MAX_INLINED_SIZE) return NULL;
-    return kiln_errorf(KILN_LIMIT_EXCEEDED, "the model has more than %d nodes", MAX_INLINED_SIZE);
+    return kiln_import_check_node_count(s->importer->request, ++s->graph->inlined_size);
 }
 
 static kiln_error *mark_given(scheduler *s, const char *name) {

@@ -232,6 +232,7 @@ static kiln_error *read_sparse(kiln_onnx_tensor_reader *reader, kiln_bytes messa
     }
     if (cursor.damaged || !values || !indices) return kiln_onnx_damaged("a sparse tensor");
     dense.dtype = values->type.dtype;
+    KILN_TRY(kiln_import_add_folded(reader->request, kiln_view_size(&dense)));
     dense.data = kiln_aligned_alloc(kiln_view_size(&dense));
     if (!dense.data) return kiln_out_of_memory();
     kiln_view value_view = kiln_constant_view(values), index_view = kiln_constant_view(indices);

@@ -2,7 +2,7 @@
 #ifndef KILN_IMPORT_ONNX_TENSOR_H
 #define KILN_IMPORT_ONNX_TENSOR_H
 
-#include "ir/constant.h"
+#include "import/request.h"
 
 /* One of ONNX's element types. Those that Kiln lacks may still be read from constants, widened. */
 typedef struct kiln_onnx_element {
@@ -22,8 +22,8 @@ KILN_MUST_USE kiln_error *kiln_onnx_dtype(int64_t code, kiln_dtype *out_dtype);
 typedef struct kiln_onnx_tensor_reader {
     kiln_arena *arena;
     kiln_graph *graph;
-    const char *model_path; /* NULL for a model in memory. */
-    kiln_map files;         /* External data that is mapped already, by location. */
+    kiln_import_request *request;
+    kiln_map files; /* External data that is mapped already, by location. */
 } kiln_onnx_tensor_reader;
 
 /* From a TensorProto or a SparseTensorProto. The constant may borrow `message`'s bytes. */
@@ -31,7 +31,8 @@ KILN_MUST_USE kiln_error *kiln_onnx_read_tensor(kiln_onnx_tensor_reader *reader,
                                                 bool is_sparse, kiln_value **out_value);
 /* A TensorProto's data type; 0 if it has none. */
 int64_t kiln_onnx_tensor_type(kiln_bytes message);
-/* The `size` bytes that a TensorProto keeps in another file, which must be in the model's folder. */
+/* The `size` bytes that a TensorProto keeps in another file, which must be in the model's folder.
+ */
 KILN_MUST_USE kiln_error *kiln_onnx_external_data(kiln_onnx_tensor_reader *reader,
                                                   kiln_bytes message, size_t size,
                                                   kiln_bytes *out_bytes);

@@ -2,12 +2,11 @@
 
 #include <string.h>
 
+#include "import/request.h"
 #include "import/tf/rules/rules.h"
 
 enum { GRAPH_NODE = 1, GRAPH_LIBRARY = 2, GRAPH_VERSIONS = 4, VERSIONS_PRODUCER = 1 };
 enum { LIBRARY_FUNCTION = 1, FUNCTION_SIGNATURE = 1, SIGNATURE_NAME = 1 };
-/* Nested calls can multiply a small file's nodes without bound. */
-enum { MAX_NODES = 1 << 22 };
 
 bool kiln_tf_is(const kiln_tf_node *node, const char *op) {
     return strcmp(node->op, op) == 0;
@@ -15,11 +14,7 @@ bool kiln_tf_is(const kiln_tf_node *node, const char *op) {
 
 kiln_error *kiln_tf_graph_add(kiln_tf_graph *graph, const char *name, const char *op,
                               kiln_tf_node *caller, kiln_tf_node **out_node) {
-    if (graph->nodes.count == MAX_NODES) {
-        return kiln_errorf(KILN_LIMIT_EXCEEDED,
-                           "with its functions inlined, the graph has more than %d nodes",
-                           MAX_NODES);
-    }
+    KILN_TRY(kiln_import_check_node_count(graph->request, graph->nodes.count + 1));
     kiln_tf_node *node = KILN_NEW(&graph->arena, kiln_tf_node, 1);
     if (!node || !name || !op) return kiln_out_of_memory();
     *node = (kiln_tf_node){.id = graph->nodes.count, .name = name, .op = op, .caller = caller};

@@ -78,6 +78,7 @@ struct kiln_tf_node {
 };
 
 typedef struct kiln_tf_graph {
+    const struct kiln_import_request *request;
     kiln_arena arena;
     kiln_tf_nodes nodes; /* In the file's order, then the inlined ones. */
     kiln_map by_name;    /* Those of the file's own graph. */
@@ -86,7 +87,8 @@ typedef struct kiln_tf_graph {
     int64_t producer;
 } kiln_tf_graph;
 
-/* Fills a zeroed graph, which borrows `graph_def`. Free its arena afterwards, on failure too. */
+/* Fills a graph that has only its request, borrowing `graph_def`. Free its arena afterwards, on
+ * failure too. */
 KILN_MUST_USE kiln_error *kiln_tf_graph_load(kiln_tf_graph *graph, kiln_bytes graph_def);
 
 /* Finds "name" or "name:index". The node is NULL if there is none. */

@@ -80,7 +80,7 @@ static kiln_error *import_graph(kiln_tf_importer *im) {
 
 kiln_error *kiln_tf_import(kiln_import_request *request, kiln_graph *graph) {
     kiln_tf_model model = {0};
-    kiln_tf_graph source = {0};
+    kiln_tf_graph source = {.request = request};
     kiln_error *error = kiln_tf_model_open(request, &model);
     if (!error) {
         kiln_tf_importer im = {request,
