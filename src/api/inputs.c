@@ -123,11 +123,14 @@ static kiln_error *check_shared_sizes(const kiln_engine *engine, const kiln_argu
         int64_t size = inputs[index].view.shape.dims[axis];
         int64_t first = inputs[symbol->origin->index].view.shape.dims[symbol->axis];
         if (size == first) continue;
-        return kiln_errorf(KILN_INVALID_ARGUMENT,
-                           "axis %d of input '%s' has size %" PRId64 " and axis %d of input '%s' "
-                           "%" PRId64 ", but the model says that both are '%s'",
-                           symbol->axis, engine->inputs[symbol->origin->index].name, first, axis,
-                           engine->inputs[index].name, size, symbol->name);
+        return kiln_errorf(
+            KILN_INVALID_ARGUMENT,
+            "axis %d of input '%s' has size %" PRId64 " and axis %d of input '%s' "
+            "%" PRId64
+            ", but the model says that both are '%s'; if they may differ, build it with a "
+            "--shape that gives each of them its own size",
+            symbol->axis, engine->inputs[symbol->origin->index].name, first, axis,
+            engine->inputs[index].name, size, symbol->name);
     }
     return NULL;
 }

@@ -146,6 +146,35 @@ static kiln_error *fix_input(kiln_graph *graph, kiln_type type, const kiln_shape
     return error;
 }
 
+/* Exporters let users give one name to sizes that differ. Different hints tell them apart. */
+static bool contradicts_namesake(const kiln_graph *graph, const char *dim_name,
+                                 kiln_size_range range) {
+    for (size_t i = 0; dim_name && range.best >= 0 && i < graph->inputs.count; i++) {
+        const kiln_type *type = &graph->main->params.at[i]->type;
+        for (int axis = 0; axis < type->rank; axis++) {
+            const kiln_symbol *symbol = kiln_dim_as_symbol(type->dims[axis]);
+            kiln_size_range earlier = graph->inputs.at[i].tuning[axis];
+            if (symbol && symbol->name && !strcmp(symbol->name, dim_name) && earlier.best >= 0 &&
+                memcmp(&earlier, &range, sizeof range) != 0) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+static bool contradicts_earlier_axis(const kiln_input_declaration *declaration,
+                                     const kiln_shape_request *shape, int axis) {
+    const char *const *names = declaration->dim_names;
+    for (int i = 0; names[axis] && shape->sizes[axis].best >= 0 && i < axis; i++) {
+        if (names[i] && !strcmp(names[i], names[axis]) && shape->sizes[i].best >= 0 &&
+            memcmp(&shape->sizes[i], &shape->sizes[axis], sizeof shape->sizes[i]) != 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 kiln_error *kiln_import_input(kiln_import_request *request, kiln_graph *graph,
                               const kiln_input_declaration *declaration, kiln_value **out_value) {
     const char *name =
@@ -172,7 +201,14 @@ kiln_error *kiln_import_input(kiln_import_request *request, kiln_graph *graph,
                            "--shape, as in --shape '%s=?x?'",
                            name, name);
     }
-    KILN_TRY(kiln_graph_add_input(graph, name, &type, declaration->dim_names, out_value));
+    const char *dim_names[KILN_MAX_RANK];
+    for (int i = 0; i < type.rank; i++) {
+        bool is_apart =
+            shape && (contradicts_earlier_axis(declaration, shape, i) ||
+                      contradicts_namesake(graph, declaration->dim_names[i], shape->sizes[i]));
+        dim_names[i] = is_apart ? NULL : declaration->dim_names[i];
+    }
+    KILN_TRY(kiln_graph_add_input(graph, name, &type, dim_names, out_value));
     size_t index = graph->inputs.count - 1;
     kiln_graph_port *port = &graph->inputs.at[index];
     for (size_t i = 0; i < declaration->aliases.count; i++) {
