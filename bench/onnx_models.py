@@ -14,16 +14,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
 import tensorkiln
 
 from . import models
 from .models import keras, published, samples, text
+from .onnx_peer import TOLERANCES, Feed, Peer, error_of
 
-Feed = dict[str, np.ndarray]
 MINILM = "Xenova/all-MiniLM-L6-v2"
-TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
 GREEDY_TOKENS = 20
 GROUPS = {
     "families": "resnet18_trained resnet50_trained mobilenet_v2 mobilenet_v3 inception_v3 "
@@ -34,18 +32,6 @@ GROUPS = {
     "transformers": "bert gpt2_past vit_b_16",
     "vision": "yolov8s yolov8s_fixed yolov8s_seg yolov8s_nms unet deeplabv3 mask_rcnn",
 }
-
-
-class Peer:
-    def __init__(self, path: Path) -> None:
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-
-    def run(self, feed: Feed) -> Feed:
-        names = [output.name for output in self.session.get_outputs()]
-        return dict(zip(names, self.session.run(None, feed)))
 
 
 def empty_cache(batch: int) -> Feed:
@@ -107,13 +93,6 @@ def feeds(name: str, options: argparse.Namespace) -> Iterator[Feed]:
             yield models.feed(name, seed, batch=batch, height=height, width=width, **length)
 
 
-def error_of(got: np.ndarray, want: np.ndarray) -> float:
-    if (got.dtype, got.shape) != (want.dtype, want.shape) or not want.any():
-        return np.inf
-    difference = np.linalg.norm(got.astype(np.float64) - want)
-    return float(np.nan_to_num(difference / np.linalg.norm(want.astype(np.float64)), nan=np.inf))
-
-
 def find_model(name: str, folder: Path) -> Path:
     if name == "minilm":
         import huggingface_hub
@@ -130,6 +109,8 @@ def check(name: str, options: argparse.Namespace) -> bool:
     peer, errors = Peer(path), []
     for feed in feeds(name.removesuffix("_dynamo"), options):
         got, want = engine.run(feed), peer.run(feed)
+        if not all(array.any() for array in want.values()):
+            raise ValueError(f"{name} has an output of zeroes or of nothing, which proves little")
         errors.append(max(error_of(got[output], want[output]) for output in want))
     matches = max(errors) <= TOLERANCES[options.precision]
     report = f"built in {seconds:.1f} s, errors " + " ".join(f"{error:.1e}" for error in errors)

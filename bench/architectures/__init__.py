@@ -1,0 +1,1 @@
+"""Small seeded forms of many architectures, exported as their users export them."""
