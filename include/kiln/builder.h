@@ -85,8 +85,6 @@ typedef struct kiln_build_options {
     double tolerance;
     /* "PATTERN=TYPE", such as "head*=fp32", for the names of source nodes. Later ones win. */
     kiln_strings layer_precisions;
-    int32_t threads;     /* As in kiln_engine_options. */
-    bool unoptimized;    /* Keeps the graph as imported. For finding faults; slow. */
     uint64_t max_folded; /* Caps the bytes of the constants that importing expands. 0: 4 GiB. */
     int32_t max_nodes;   /* Caps the model's nodes, with its functions inlined. 0: 4,194,304. */
 } kiln_build_options;
