@@ -24,7 +24,7 @@ static bool is_digits(const char *text) {
 }
 
 static kiln_error *store_device(cli_options *options, const char *text, void *field) {
-    bool is_numbered = !strncmp(text, "cuda:", 5) && is_digits(text + 5);
+    bool is_numbered = !strncmp(text, "cuda:", 5) && is_digits(text + (strncmp(text, "cuda:sm_", 8) ? 5 : 8));
     if (is_numbered || !strcmp(text, "auto") || !strcmp(text, "cpu") || !strcmp(text, "cuda")) {
         return store_text(options, text, field);
     }
@@ -170,7 +170,7 @@ const cli_flag cli_flags[] = {
 
     {"--device", "auto|cpu|cuda[:N]", CLI_DEVICE_FLAGS, FIELD(device), store_device,
      "auto, the default, builds for a GPU if there is one, and runs an engine where it was built "
-     "to run. cuda never falls back to the CPU."},
+     "to run. cuda never falls back to the CPU. cuda:sm_87 builds for a GPU that is not here."},
     {"--threads", "N", CLI_DEVICE_FLAGS, FIELD(threads), store_count,
      "Default: as many as affinity and cgroup limits allow."},
     {"--kernels", "FAMILY", CLI_DEVICE_FLAGS, FIELD(kernels), store_text,

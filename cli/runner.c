@@ -33,7 +33,7 @@ kiln_error *cli_runner_start(kiln_engine *engine, cli_inputs *inputs, cli_runner
     const kiln_backend *backend = engine->backend;
     if (!backend->has_device_memory) return NULL;
     KILN_TRY(backend->create_session(engine->device, &out->session));
-    KILN_TRY(backend->enter(out->session, NULL));
+    KILN_TRY(backend->enter(out->session, KILN_CALLERS_STREAM, NULL));
     kiln_error *error = upload(out, inputs);
     backend->leave(out->session);
     return error;
@@ -43,7 +43,7 @@ void cli_runner_stop(cli_runner *runner) {
     kiln_context_destroy(runner->context);
     if (!runner->session) return;
     const kiln_backend *backend = runner->engine->backend;
-    kiln_error *error = backend->enter(runner->session, NULL);
+    kiln_error *error = backend->enter(runner->session, KILN_CALLERS_STREAM, NULL);
     for (size_t i = 0; !error && i < runner->tensor_count; i++) {
         const kiln_tensor *tensor = &runner->tensors[i];
         if (tensor->memory == KILN_MEMORY_CUDA) backend->release(runner->session, tensor->data);

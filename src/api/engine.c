@@ -91,7 +91,7 @@ kiln_error *kiln_engine_start(kiln_engine *engine, kiln_device_choice device, in
     }
     engine->ordinal = device.ordinal;
     snprintf(engine->device_name, sizeof engine->device_name,
-             backend->has_device_memory ? "%s:%d" : "%s", backend->name, device.ordinal);
+             device.is_absent ? "%s:sm_%d" : backend->has_device_memory ? "%s:%d" : "%s", backend->name, device.ordinal);
     if (is_building) engine->contents.cache = (kiln_bytes){0};
     engine->contents.backend = backend->name;
     KILN_TRY(describe_ports(engine));

@@ -23,12 +23,12 @@ kiln_error *kiln_read_options(const void *given, const char *type_name, void *ou
     return NULL;
 }
 
-static bool parse_cuda(const char *name, int *out_ordinal) {
-    if (!strcmp(name, "cuda")) return true;
-    if (strncmp(name, "cuda:", 5) != 0) return false;
-    size_t digits = strspn(name + 5, "0123456789");
-    *out_ordinal = (int)strtol(name + 5, NULL, 10);
-    return digits && digits <= 4 && !name[5 + digits];
+static bool parse_numbered(const char *name, const char *prefix, int *out_number) {
+    if (strncmp(name, prefix, strlen(prefix)) != 0) return false;
+    const char *number = name + strlen(prefix);
+    size_t digits = strspn(number, "0123456789");
+    *out_number = (int)strtol(number, NULL, 10);
+    return digits && digits <= 4 && !number[digits];
 }
 
 static void choose_automatically(const char *built_for, bool compiles, const kiln_log *log,
@@ -61,10 +61,15 @@ kiln_error *kiln_choose_device(const char *name, const char *built_for, bool dro
         return NULL;
     }
     if (!strcmp(name, "cpu")) return NULL;
-    if (!parse_cuda(name, &out->ordinal)) {
+    out->is_absent = parse_numbered(name, "cuda:sm_", &out->ordinal);
+    if (out->is_absent && built_for) {
+        return kiln_errorf(KILN_INVALID_ARGUMENT,
+                           "the device %s only builds engines; open this one on cuda", name);
+    }
+    if (!out->is_absent && strcmp(name, "cuda") != 0 && !parse_numbered(name, "cuda:", &out->ordinal)) {
         return kiln_errorf(KILN_INVALID_ARGUMENT,
                            "'%s' is no device; use auto, cpu, cuda or cuda:N", name);
     }
-    out->backend = &kiln_cuda_backend;
+    out->backend = out->is_absent ? &kiln_cuda_absent_backend : &kiln_cuda_backend;
     return out->backend->probe(out->ordinal, compiles);
 }

@@ -12,6 +12,7 @@ KILN_MUST_USE kiln_error *kiln_read_options(const void *given, const char *type_
 typedef struct kiln_device_choice {
     const kiln_backend *backend;
     int ordinal;
+    bool is_absent; /* A GPU that is not there, whose ordinal is its architecture. */
 } kiln_device_choice;
 
 /* `built_for` names the back end of the engine being opened, and is NULL for a build. With

@@ -127,8 +127,8 @@ static kiln_error *select_kernels(kiln_session *session, kiln_plan *plan) {
     return grow_private_memory(&session->machine, private_size);
 }
 
-static kiln_error *enter(kiln_session *session, void *stream) {
-    (void)stream;
+static kiln_error *enter(kiln_session *session, kiln_stream_use use, void *stream) {
+    (void)use, (void)stream;
     kiln_team_start(session->machine.team);
     return NULL;
 }

@@ -10,17 +10,6 @@
  * arena when kernels are too small to fill the GPU. */
 enum { BRANCH_REUSE_DELAY = 16, SMALL_SLOT_BYTES = 8 << 20 };
 
-static kiln_error *save_cache(kiln_device *device, kiln_text *out) {
-    pthread_mutex_lock(&device->lock);
-    kiln_error *error = kiln_cuda_save_cache(device, out);
-    pthread_mutex_unlock(&device->lock);
-    return error;
-}
-
-static const char *target_name(const kiln_device *device) {
-    return device->name.text;
-}
-
 static kiln_error *allocate(kiln_session *session, size_t size, void **out_memory) {
     kiln_cuda_address address = 0;
     kiln_error *error = kiln_cuda_allocate(&session->memory, session->stream, size, &address);
@@ -57,7 +46,7 @@ static kiln_error *select_locked(kiln_session *session, kiln_plan *plan) {
     return kiln_cuda_select(device, plan);
 }
 
-static kiln_error *select_kernels(kiln_session *session, kiln_plan *plan) {
+kiln_error *kiln_cuda_select_kernels(kiln_session *session, kiln_plan *plan) {
     size_t external_count = (size_t)plan->external_count;
     kiln_cuda_run *run = KILN_NEW(&plan->memory, kiln_cuda_run, 1);
     if (!run) return kiln_out_of_memory();
@@ -80,11 +69,12 @@ const kiln_backend kiln_cuda_backend = {
     .probe = kiln_cuda_probe,
     .open = kiln_cuda_open,
     .close = kiln_cuda_close,
-    .save_cache = save_cache,
-    .target_name = target_name,
+    .save_cache = kiln_cuda_save_cache,
+    .target_name = kiln_cuda_target_name,
     .runs_on_host = kiln_cuda_runs_on_host,
     .create_session = kiln_cuda_create_session,
     .destroy_session = kiln_cuda_destroy_session,
+    .check_memory = kiln_cuda_check_memory,
     .enter = kiln_cuda_enter,
     .leave = kiln_cuda_leave,
     .wait = kiln_cuda_wait,
@@ -92,7 +82,7 @@ const kiln_backend kiln_cuda_backend = {
     .release = release,
     .copy = kiln_cuda_copy,
     .constant_address = constant_address,
-    .select = select_kernels,
+    .select = kiln_cuda_select_kernels,
     .execute = kiln_cuda_execute,
     .release_plan = kiln_cuda_release_plan,
 };

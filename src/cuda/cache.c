@@ -8,7 +8,7 @@
 #include "cuda/embedded.h"
 
 typedef struct cache_header {
-    uint64_t architecture, family;
+    uint64_t architecture, family, nvrtc_version;
 } cache_header;
 
 static int compare_hashes(const void *a, const void *b) {
@@ -49,15 +49,23 @@ static void write_records(const kiln_cuda_tactics *tactics, kiln_text *out) {
     }
 }
 
-kiln_error *kiln_cuda_save_cache(kiln_device *device, kiln_text *out) {
+static kiln_error *save_locked(kiln_device *device, kiln_text *out) {
     if (device->may_compile) KILN_TRY(kiln_cuda_cover_nodes(device));
     device->may_compile = false;
     kiln_write_string(out, kiln_cuda_files_digest);
     kiln_write_varint(out, (uint64_t)device->target.architecture);
     kiln_write_varint(out, device->target.family);
+    kiln_write_varint(out, (uint64_t)device->library.nvrtc.version);
     write_kernels(&device->library, out);
     write_records(&device->tactics, out);
     return out->failed ? kiln_out_of_memory() : NULL;
+}
+
+kiln_error *kiln_cuda_save_cache(kiln_device *device, kiln_text *out) {
+    pthread_mutex_lock(&device->lock);
+    kiln_error *error = save_locked(device, out);
+    pthread_mutex_unlock(&device->lock);
+    return error;
 }
 
 static kiln_error *damaged(void) {
@@ -70,7 +78,8 @@ static bool read_header(kiln_bytes *in, cache_header *out) {
     kiln_bytes digest;
     return kiln_read_bytes(in, &digest) && digest.size == strlen(kiln_cuda_files_digest) &&
            !memcmp(digest.data, kiln_cuda_files_digest, digest.size) &&
-           kiln_read_varint(in, &out->architecture) && kiln_read_varint(in, &out->family);
+           kiln_read_varint(in, &out->architecture) && kiln_read_varint(in, &out->family) &&
+ kiln_read_varint(in, &out->nvrtc_version);
 }
 
 static kiln_error *read_kernels(kiln_cuda_library *library, kiln_bytes *in, bool takes_native) {
@@ -138,6 +147,12 @@ kiln_error *kiln_cuda_load_cache(kiln_device *device) {
     if (!in.size) return compile_afresh(device, "the engine has no GPU code");
     if (!read_header(&in, &header)) {
         return compile_afresh(device, "the engine's GPU code is from another version of Kiln");
+    }
+    if (header.nvrtc_version / 1000 > (uint64_t)kiln_cu.version / 1000) {
+        kiln_label reason = {{0}};
+        kiln_label_printf(&reason, "the engine's GPU code needs a driver for CUDA %d, not %d",
+                          (int)(header.nvrtc_version / 1000), kiln_cu.version / 1000);
+        return compile_afresh(device, reason.text);
     }
     if (header.architecture != (uint64_t)device->target.architecture) {
         return move_to_other_card(device, &in, header.architecture);

@@ -6,7 +6,7 @@
 
 /* Takes from the setup's cache what serves this GPU, and finds NVRTC if that is not enough. */
 KILN_MUST_USE kiln_error *kiln_cuda_load_cache(kiln_device *device);
-/* The caller holds the device's lock. */
+/* The back end's entry of the same name. */
 KILN_MUST_USE kiln_error *kiln_cuda_save_cache(kiln_device *device, kiln_text *out);
 
 #endif

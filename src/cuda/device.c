@@ -25,8 +25,8 @@ static kiln_error *find_gpu(int ordinal, int *out_handle) {
     return KILN_CU(cuDeviceGet, out_handle, ordinal);
 }
 
-static kiln_cuda_family best_family(int architecture) {
-    if (architecture == 90 && kiln_cu.has_hopper_calls) return KILN_CUDA_WGMMA;
+static kiln_cuda_family best_family(int architecture, bool has_hopper_calls) {
+    if (architecture == 90 && has_hopper_calls) return KILN_CUDA_WGMMA;
     return architecture >= 75 ? KILN_CUDA_MMA : KILN_CUDA_SIMT;
 }
 
@@ -46,7 +46,7 @@ static kiln_error *read_target(int handle, kiln_cuda_target *out) {
     }
     if (raised_shared > out->shared_per_block) out->shared_per_block = raised_shared;
     out->architecture = major * 10 + minor;
-    out->family = best_family(out->architecture);
+    out->family = best_family(out->architecture, kiln_cu.has_hopper_calls);
     if (out->architecture >= OLDEST_ARCHITECTURE) return NULL;
     return kiln_errorf(KILN_DEVICE_ERROR,
                        "this GPU is sm_%d, and Kiln needs sm_%d or later; use the device cpu",
@@ -86,40 +86,68 @@ static kiln_error *adopt_current_context(kiln_device *device) {
     return NULL;
 }
 
-static kiln_error *start_device(kiln_device *device) {
-    const kiln_device_setup *setup = &device->setup;
+static kiln_error *find_present_gpu(kiln_device *device) {
     kiln_cuda_target *target = &device->target;
-    KILN_TRY(find_gpu(setup->ordinal, &device->handle));
+    KILN_TRY(find_gpu(device->setup.ordinal, &device->handle));
     KILN_TRY(read_target(device->handle, target));
-    target->effort = setup->effort;
-    if (setup->kernels) KILN_TRY(limit_family(setup->kernels, target));
+    target->effort = device->setup.effort;
+    device->library.driver_version = kiln_cu.version;
     char model[128] = "";
     KILN_TRY(KILN_CU(cuDeviceGetName, model, sizeof model - 1, device->handle));
     kiln_label_printf(&device->name, "%s (sm_%d)", model, target->architecture);
-    KILN_TRY(adopt_current_context(device));
+    return adopt_current_context(device);
+}
 
-    device->library = (kiln_cuda_library){
-        .arena = &device->arena, .log = &setup->log, .architecture = target->architecture};
+static kiln_error *assume_absent_gpu(kiln_device *device) {
+    kiln_cuda_target *target = &device->target;
+    KILN_TRY(kiln_cuda_typical_target(device->setup.ordinal, target));
+    target->family = best_family(target->architecture, true);
+    kiln_label_printf(&device->name, "any sm_%d", target->architecture);
+    if (!device->setup.effort) return NULL;
+    kiln_logf(&device->setup.log, KILN_LOG_NOTICE,
+              "without the GPU nothing can be timed, so this build is as with --effort 0");
+    return NULL;
+}
+
+static kiln_error *start_device(kiln_device *device) {
+    const kiln_device_setup *setup = &device->setup;
+    if (setup->kernels) KILN_TRY(limit_family(setup->kernels, &device->target));
+    device->library.architecture = device->target.architecture;
     KILN_TRY(kiln_cuda_tactics_start(&device->tactics, &device->arena, setup->graph));
     if (!setup->is_building) return kiln_cuda_load_cache(device);
     device->may_compile = true;
     return kiln_cuda_library_find_compiler(&device->library);
 }
 
-kiln_error *kiln_cuda_open(const kiln_device_setup *setup, kiln_device **out_device) {
+static kiln_error *open_device(const kiln_device_setup *setup,
+                               kiln_error *(*identify)(kiln_device *), kiln_device **out_device) {
     *out_device = NULL;
     kiln_device *device = calloc(1, sizeof *device);
     if (!device) return kiln_out_of_memory();
     device->setup = *setup;
     device->provider = &kiln_cuda_matrix_provider;
+    device->library = (kiln_cuda_library){.arena = &device->arena, .log = &device->setup.log};
     pthread_mutex_init(&device->lock, NULL);
-    kiln_error *error = start_device(device);
+    kiln_error *error = identify(device);
+    if (!error) error = start_device(device);
     if (error) {
         kiln_cuda_close(device);
         return error;
     }
     *out_device = device;
     return NULL;
+}
+
+kiln_error *kiln_cuda_open(const kiln_device_setup *setup, kiln_device **out_device) {
+    return open_device(setup, find_present_gpu, out_device);
+}
+
+kiln_error *kiln_cuda_open_absent(const kiln_device_setup *setup, kiln_device **out_device) {
+    return open_device(setup, assume_absent_gpu, out_device);
+}
+
+const char *kiln_cuda_target_name(const kiln_device *device) {
+    return device->name.text;
 }
 
 void kiln_cuda_close(kiln_device *device) {

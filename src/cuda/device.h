@@ -36,6 +36,13 @@ struct kiln_device {
 KILN_MUST_USE kiln_error *kiln_cuda_probe(int ordinal, bool is_building);
 KILN_MUST_USE kiln_error *kiln_cuda_open(const kiln_device_setup *setup, kiln_device **out_device);
 void kiln_cuda_close(kiln_device *device);
+const char *kiln_cuda_target_name(const kiln_device *device);
+
+/* As kiln_cuda_open(), for kiln_cuda_absent_backend. */
+KILN_MUST_USE kiln_error *kiln_cuda_open_absent(const kiln_device_setup *setup,
+                                                kiln_device **out_device);
+/* The sizes of a common card of that architecture. */
+KILN_MUST_USE kiln_error *kiln_cuda_typical_target(int architecture, kiln_cuda_target *out);
 
 /* Makes the engine's context current on this thread until kiln_cuda_pop_context(). The first call
  * takes the primary context if need be, and must hold the lock. */

@@ -33,6 +33,8 @@ enum {
     KILN_CU_CAPTURE_RELAXED = 2,
     KILN_CU_REPLACE_DEPENDENCIES = 1,
     KILN_CU_POINTER_MEMORY_TYPE = 2,
+    KILN_CU_POINTER_IS_MANAGED = 8,
+    KILN_CU_DEVICE_MEMORY = 2,
 };
 
 typedef struct kiln_cu_launch_attribute {

@@ -12,7 +12,7 @@ enum { PORTABLE_CLUSTER_SIZE = 8 };
 kiln_error *kiln_cuda_library_find_compiler(kiln_cuda_library *library) {
     if (library->nvrtc.version) return NULL;
     kiln_nvrtc nvrtc = {0};
-    KILN_TRY(kiln_nvrtc_open(library->architecture, kiln_cu.version, &nvrtc));
+    KILN_TRY(kiln_nvrtc_open(library->architecture, library->driver_version, &nvrtc));
     library->nvrtc = nvrtc;
     return NULL;
 }

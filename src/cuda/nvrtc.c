@@ -14,12 +14,8 @@ typedef struct nvrtc_search {
 } nvrtc_search;
 
 /* Newest first. */
-static const struct {
-    int major;
-    const char *name;
-} releases[] = {{14, "libnvrtc.so.14"},   {13, "libnvrtc.so.13"},   {12, "libnvrtc.so.12"},
-                {11, "libnvrtc.so.11.2"}, {11, "libnvrtc.so.11.1"}, {11, "libnvrtc.so.11.0"},
-                {10, "libnvrtc.so.10.2"}};
+static const char *const releases[] = {"libnvrtc.so.14", "libnvrtc.so.13", "libnvrtc.so.12",
+    "libnvrtc.so.11.2", "libnvrtc.so.11.1", "libnvrtc.so.11.0", "libnvrtc.so.10.2"};
 
 static bool bind_symbol(void *library, const char *name, void *out_function) {
     void *address = dlsym(library, name);
@@ -59,10 +55,11 @@ static bool bind_library(void *library, kiln_nvrtc *nvrtc) {
 }
 
 /* Libraries stay open for good: NVRTC registers exit handlers. */
-static void try_library(nvrtc_search *search, const char *path, int major) {
+static void try_library(nvrtc_search *search, const char *path) {
     if (search->found) return;
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!library || !bind_library(library, search->out)) return;
+    int major = search->out->version / 1000;
     search->found =
         major <= search->newest_major && search->out->architectures[0] <= search->architecture;
     search->rejection = (kiln_label){{0}};
@@ -90,18 +87,22 @@ static void load_builtins_beside(const char *path, int version) {
     kiln_text_free(&helper);
 }
 
+static void try_file(nvrtc_search *search, const char *path) {
+    try_library(search, path);
+    if (search->found && strchr(path, '/')) load_builtins_beside(path, search->out->version);
+}
+
 /* Looks in the folders that the pattern `below` matches under the first `length` bytes of `root`.
  */
 static void try_folders(nvrtc_search *search, const char *root, size_t length, const char *below) {
     for (size_t r = 0; r < KILN_COUNT_OF(releases) && !search->found; r++) {
         kiln_text pattern = {0};
         append_literal(&pattern, root, length);
-        kiln_text_printf(&pattern, "/%s/%s", below, releases[r].name);
+        kiln_text_printf(&pattern, "/%s/%s", below, releases[r]);
         glob_t matches = {0};
         if (!pattern.failed && !glob(pattern.data, 0, NULL, &matches)) {
             for (size_t i = 0; i < matches.gl_pathc && !search->found; i++) {
-                try_library(search, matches.gl_pathv[i], releases[r].major);
-                if (search->found) load_builtins_beside(matches.gl_pathv[i], search->out->version);
+                try_file(search, matches.gl_pathv[i]);
             }
         }
         globfree(&matches);
@@ -141,7 +142,7 @@ static void try_own_installation(nvrtc_search *search) {
 static void try_everywhere(nvrtc_search *search) {
     try_own_installation(search);
     for (size_t r = 0; r < KILN_COUNT_OF(releases); r++) {
-        try_library(search, releases[r].name, releases[r].major);
+        try_library(search, releases[r]);
     }
     static const char *const variables[] = {"CUDA_HOME", "CUDA_PATH", "VIRTUAL_ENV",
                                             "CONDA_PREFIX"};
@@ -161,6 +162,13 @@ kiln_error *kiln_nvrtc_open(int architecture, int driver_version, kiln_nvrtc *ou
     nvrtc_search search = {.architecture = architecture,
                            .newest_major = driver_version ? driver_version / 1000 : INT32_MAX,
                            .out = out};
+    const char *chosen = secure_getenv("KILN_NVRTC");
+    if (chosen && *chosen) {
+        try_file(&search, chosen);
+        if (search.found) return NULL;
+        return kiln_errorf(KILN_DEVICE_ERROR, "KILN_NVRTC is '%s', which is no usable NVRTC library%s; correct it or unset it",
+                           chosen, search.rejection.text);
+    }
     try_everywhere(&search);
     if (search.found) return NULL;
     int wanted = architecture < 75 ? 12 : 13;

@@ -50,6 +50,7 @@ KILN_MUST_USE kiln_error *kiln_cuda_capture_run(kiln_session *session, kiln_cuda
 void kiln_cuda_drop_graph(kiln_cuda_run *run);
 
 /* The back end's entries of the same names. */
+KILN_MUST_USE kiln_error *kiln_cuda_select_kernels(kiln_session *session, kiln_plan *plan);
 KILN_MUST_USE kiln_error *kiln_cuda_execute(kiln_session *session, kiln_plan *plan,
                                             const kiln_bindings *bindings);
 bool kiln_cuda_runs_on_host(const kiln_node *node);

@@ -130,6 +130,11 @@ static kiln_error *select_step(kiln_device *device, kiln_plan *plan, kiln_step *
     step->kernel_name = name_of(&plan->memory, step, choice);
     step->scratch_size = recipe->scratch_size;
     for (size_t i = 0; i < recipe->merged.count; i++) recipe->merged.at[i]->merged_into = step;
+    if (plan->is_tuning && !device->target.effort && choice->origin == KILN_CUDA_FROM_PROVIDER) {
+        /* Another card of this architecture would estimate otherwise, and find no kernel. */
+        kiln_cuda_record record = {kiln_cuda_step_size(step), {choice->tactic}, 1};
+        KILN_TRY(kiln_cuda_tactics_add(&device->tactics, step->node, &record));
+    }
     KILN_TRY(kiln_cuda_reserve_workspace(device, recipe));
     return kiln_cuda_library_keep(&device->library, recipe);
 }

@@ -9,6 +9,7 @@
 static kiln_error *make_resources(kiln_session *session) {
     KILN_TRY(KILN_CU(cuEventCreate, &session->last_work, KILN_CU_EVENT_WITHOUT_TIMING));
     KILN_TRY(KILN_CU(cuStreamCreate, &session->graph_stream, KILN_CU_STREAM_NON_BLOCKING));
+    KILN_TRY(KILN_CU(cuStreamCreate, &session->own_stream, KILN_CU_STREAM_NON_BLOCKING));
     void *status = NULL;
     KILN_TRY(KILN_CU(cuMemHostAlloc, &status, sizeof(kiln_cuda_status), KILN_CU_HOST_MAPPED));
     session->status = status;
@@ -24,6 +25,7 @@ static void free_resources(kiln_session *session) {
         kiln_cu.cuEventDestroy(session->last_work);
     }
     if (session->graph_stream) kiln_cu.cuStreamDestroy(session->graph_stream);
+    if (session->own_stream) kiln_cu.cuStreamDestroy(session->own_stream);
     if (session->status) kiln_cu.cuMemFreeHost(session->status);
     kiln_cuda_memory_free(&session->memory);
 }
@@ -58,31 +60,32 @@ void kiln_cuda_destroy_session(kiln_session *session) {
     free(session);
 }
 
-static kiln_error *follow_stream(kiln_session *session, void *stream) {
+static kiln_error *follow_stream(kiln_session *session, kiln_stream_use use, void *stream) {
     int capture_status = 0;
-    KILN_TRY_NOTE(KILN_CU(cuStreamIsCapturing, stream, &capture_status), "the stream is unusable");
-    session->is_in_capture = capture_status != 0;
-    /* A handle that looks the same may be a new stream, or another thread's default one. */
-    if (!session->is_in_capture) {
-        KILN_TRY(KILN_CU(cuStreamWaitEvent, stream, session->last_work, 0));
+    if (use == KILN_CALLERS_STREAM) {
+        KILN_TRY_NOTE(KILN_CU(cuStreamIsCapturing, stream, &capture_status), "the stream is unusable");
     }
-    session->stream = stream;
-    return NULL;
+    session->stream = use == KILN_CALLERS_STREAM ? stream : session->own_stream;
+    session->is_in_capture = capture_status != 0;
+    session->is_ordered = use != KILN_NO_STREAM && !session->is_in_capture;
+    /* A handle that looks the same may be a new stream, or another thread's default one. */
+    return session->is_ordered ? KILN_CU(cuStreamWaitEvent, session->stream, session->last_work, 0) : NULL;
 }
 
-kiln_error *kiln_cuda_enter(kiln_session *session, void *stream) {
+kiln_error *kiln_cuda_enter(kiln_session *session, kiln_stream_use use, void *stream) {
     KILN_TRY(kiln_cuda_push_context(session->device));
-    kiln_error *error = follow_stream(session, stream);
+    kiln_error *error = follow_stream(session, use, stream);
     if (error) kiln_cuda_pop_context();
     return error;
 }
 
 void kiln_cuda_leave(kiln_session *session) {
-    if (!session->is_in_capture) kiln_cu.cuEventRecord(session->last_work, session->stream);
+    if (session->is_ordered) kiln_cu.cuEventRecord(session->last_work, session->stream);
     kiln_cuda_pop_context();
 }
 
 kiln_error *kiln_cuda_wait(kiln_session *session) {
+    if (session->is_in_capture) return NULL; /* Waiting would spoil the caller's capture. */
     KILN_TRY(KILN_CU(cuStreamSynchronize, session->stream));
     kiln_cuda_status status = *session->status;
     if (!status.faulty_node) return NULL;
@@ -94,15 +97,15 @@ kiln_error *kiln_cuda_wait(kiln_session *session) {
                               session->device->tactics.nodes.at[status.faulty_node - 1].node);
 }
 
-/* The driver stages pageable memory before it returns, but reads pinned memory only later. */
-static kiln_error *copy_to_device(const kiln_session *session, void *to, const void *from,
-                                  size_t size) {
-    int attribute = KILN_CU_POINTER_MEMORY_TYPE;
-    unsigned memory_type = 0;
-    void *result = &memory_type;
-    KILN_TRY(KILN_CU(cuPointerGetAttributes, 1, &attribute, &result, kiln_cuda_address_of(from)));
-    KILN_TRY(KILN_CU(cuMemcpyHtoDAsync, kiln_cuda_address_of(to), from, size, session->stream));
-    return memory_type ? KILN_CU(cuStreamSynchronize, session->stream) : NULL;
+/* Pinned and managed memory can be read from both sides. */
+kiln_error *kiln_cuda_check_memory(const void *memory, bool is_on_device) {
+    int attributes[] = {KILN_CU_POINTER_MEMORY_TYPE, KILN_CU_POINTER_IS_MANAGED};
+    unsigned type = 0, is_managed = 0;
+    void *results[] = {&type, &is_managed};
+    KILN_TRY(KILN_CU(cuPointerGetAttributes, KILN_COUNT_OF(attributes), attributes, results, kiln_cuda_address_of(memory)));
+    if (is_on_device ? type != 0 : type != KILN_CU_DEVICE_MEMORY || is_managed) return NULL;
+    return kiln_errorf(KILN_INVALID_ARGUMENT, "its memory is %s the GPU; set `memory` to %s",
+                       is_on_device ? "not on" : "on", is_on_device ? "KILN_MEMORY_HOST" : "KILN_MEMORY_CUDA");
 }
 
 kiln_error *kiln_cuda_copy(kiln_session *session, kiln_copy_kind kind, void *to, const void *from,
@@ -117,7 +120,9 @@ kiln_error *kiln_cuda_copy(kiln_session *session, kiln_copy_kind kind, void *to,
                            "the stream is being captured, but this run needs the host; run once "
                            "with the same shapes first, and pass only tensors on the GPU");
     }
-    if (kind == KILN_COPY_TO_DEVICE) return copy_to_device(session, to, from, size);
+    if (kind == KILN_COPY_TO_DEVICE) {
+return KILN_CU(cuMemcpyHtoDAsync, kiln_cuda_address_of(to), from, size, session->stream);
+}
     KILN_TRY(KILN_CU(cuMemcpyDtoHAsync, to, kiln_cuda_address_of(from), size, session->stream));
     return KILN_CU(cuStreamSynchronize, session->stream);
 }

@@ -21,9 +21,15 @@ typedef struct kiln_device_setup {
     bool is_building;
 } kiln_device_setup;
 
+typedef enum kiln_stream_use {
+    KILN_CALLERS_STREAM,
+    KILN_OWN_STREAM, /* The caller has no work to order, so sessions need not take turns. */
+    KILN_NO_STREAM   /* Only plans that are not for tuning are made, and nothing is enqueued. */
+} kiln_stream_use;
+
 typedef enum kiln_copy_kind {
     KILN_COPY_ON_DEVICE,
-    KILN_COPY_TO_DEVICE, /* The source may be reused on return. */
+    KILN_COPY_TO_DEVICE, /* Only pinned memory is still read after the return, until `wait`. */
     KILN_COPY_TO_HOST    /* Complete on return. */
 } kiln_copy_kind;
 
@@ -56,11 +62,13 @@ typedef struct kiln_backend {
 
     /* Optional. Every call below comes between these two. All work is ordered on `stream`, and
      * after the session's work on any earlier stream. A failed `enter` gets no `leave`. */
-    kiln_error *(*enter)(kiln_session *session, void *stream);
+    kiln_error *(*enter)(kiln_session *session, kiln_stream_use use, void *stream);
     void (*leave)(kiln_session *session);
     /* Optional. Waits for the session's work and reports the faults that kernels recorded. */
     kiln_error *(*wait)(kiln_session *session);
 
+    /* Optional. Fails if the caller's memory is not on the side that the caller says. */
+    kiln_error *(*check_memory)(const void *memory, bool is_on_device);
     /* With device memory only. Aligned to 256 bytes. `release` may be called while enqueued work
      * still uses the memory. */
     kiln_error *(*allocate)(kiln_session *session, size_t size, void **out_memory);

@@ -69,9 +69,9 @@ kiln_error *kiln_executor_select(kiln_executor *executor, const bool *wanted,
     return NULL;
 }
 
-static kiln_error *enter(kiln_executor *executor, void *stream) {
+static kiln_error *enter(kiln_executor *executor, kiln_stream_use use, void *stream) {
     const kiln_backend *backend = executor->pool.backend;
-    return backend->enter ? backend->enter(executor->pool.session, stream) : NULL;
+    return backend->enter ? backend->enter(executor->pool.session, use, stream) : NULL;
 }
 
 static void leave(kiln_executor *executor) {
@@ -83,9 +83,9 @@ static kiln_error *wait_for_device(kiln_executor *executor) {
     return backend->wait ? backend->wait(executor->pool.session) : NULL;
 }
 
-/* The caller's last stream may be gone by now, so these two use the default one. */
+/* The caller's last stream may be gone by now, so these two use the session's own. */
 kiln_error *kiln_executor_wait(kiln_executor *executor) {
-    KILN_TRY(enter(executor, NULL));
+    KILN_TRY(enter(executor, KILN_OWN_STREAM, NULL));
     kiln_error *error = wait_for_device(executor);
     leave(executor);
     return error;
@@ -93,7 +93,7 @@ kiln_error *kiln_executor_wait(kiln_executor *executor) {
 
 void kiln_executor_destroy(kiln_executor *executor) {
     if (!executor) return;
-    kiln_error *error = enter(executor, NULL);
+    kiln_error *error = enter(executor, KILN_OWN_STREAM, NULL);
     if (!error) kiln_error_free(wait_for_device(executor));
     for (size_t i = 0; i < executor->schedule->graph->outputs.count; i++) {
         kiln_held_release(executor, &executor->outputs[i]);
@@ -169,22 +169,44 @@ static kiln_error *deliver(kiln_executor *executor, kiln_held *result, kiln_argu
     return error;
 }
 
-static bool stays_on_device(const kiln_executor *executor) {
+static bool is_all_on(const kiln_executor *executor, const kiln_run *run, kiln_side side) {
     const kiln_graph *graph = executor->schedule->graph;
     for (size_t i = 0; i < graph->inputs.count; i++) {
         if (!kiln_schedule_needs_input(executor->schedule, i)) continue;
-        if (executor->run->inputs[i].side == KILN_ON_HOST) return false;
+        if (run->inputs[i].side != side) return false;
     }
     for (size_t i = 0; i < graph->outputs.count; i++) {
         if (!kiln_schedule_gives_output(executor->schedule, i)) continue;
-        if (executor->run->outputs[i].side == KILN_ON_HOST) return false;
+        if (run->outputs[i].side != side) return false;
     }
     return true;
+}
+
+static kiln_error *check_memory(const kiln_backend *backend, const kiln_argument *argument, size_t size) {
+    if (!backend->check_memory || !argument->view.data || !size) return NULL;
+    return backend->check_memory(argument->view.data, argument->side == KILN_ON_DEVICE);
+}
+
+/* A kernel that follows a wrong pointer would end the whole process's use of the GPU. */
+static kiln_error *check_arguments(const kiln_executor *executor) {
+    const kiln_graph *graph = executor->schedule->graph;
+    const kiln_backend *backend = executor->pool.backend;
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const kiln_argument *input = &executor->run->inputs[i];
+        if (!kiln_schedule_needs_input(executor->schedule, i)) continue;
+        KILN_TRY_NOTE(check_memory(backend, input, kiln_view_size(&input->view)), "input '%s'", graph->inputs.at[i].name);
+    }
+    for (size_t i = 0; i < graph->outputs.count; i++) {
+        const kiln_argument *output = &executor->run->outputs[i];
+        KILN_TRY_NOTE(check_memory(backend, output, output->capacity), "output '%s'", graph->outputs.at[i].name);
+    }
+    return NULL;
 }
 
 static kiln_error *run_graph(kiln_executor *executor) {
     const kiln_graph *graph = executor->schedule->graph;
     kiln_held *results = &executor->registers[executor->schedule->main->first_result];
+    KILN_TRY(check_arguments(executor));
     release_last_outputs(executor);
     kiln_rewind_lists(executor);
     KILN_TRY(bind_inputs(executor, true));
@@ -199,7 +221,7 @@ static kiln_error *run_graph(kiln_executor *executor) {
         kiln_held_release(executor, &executor->outputs[i]);
         kiln_held_move(&executor->outputs[i], &results[i]);
     }
-    return stays_on_device(executor) ? NULL : wait_for_device(executor);
+    return is_all_on(executor, executor->run, KILN_ON_DEVICE) ? NULL : wait_for_device(executor);
 }
 
 /* The first segment, if the shapes of the graph's inputs are all that its plan depends on. */
@@ -244,9 +266,9 @@ static kiln_error *recover(kiln_executor *executor, kiln_error *error) {
     return fault_came_first ? fault : error;
 }
 
-static kiln_error *carry_out(kiln_executor *executor, const kiln_run *run,
+static kiln_error *carry_out(kiln_executor *executor, const kiln_run *run, kiln_stream_use use,
                              kiln_error *(*work)(kiln_executor *)) {
-    KILN_TRY(enter(executor, run->stream));
+    KILN_TRY(enter(executor, use, run->stream));
     executor->run = run;
     executor->deadline = run->time_limit > 0 ? kiln_seconds() + run->time_limit : 0;
     executor->next_cancel_check = 0;
@@ -262,9 +284,10 @@ static kiln_error *carry_out(kiln_executor *executor, const kiln_run *run,
 kiln_error *kiln_executor_run(kiln_executor *executor, const kiln_run *run) {
     bool needs_no_data = run->is_tuning && executor->schedule->segment_count == 1 &&
                          segment_known_from_shapes(executor->schedule);
-    return carry_out(executor, run, needs_no_data ? shape_graph : run_graph);
+    bool is_private = !run->stream && is_all_on(executor, run, KILN_ON_HOST);
+    return carry_out(executor, run, is_private ? KILN_OWN_STREAM : KILN_CALLERS_STREAM, needs_no_data ? shape_graph : run_graph);
 }
 
 kiln_error *kiln_executor_infer_shapes(kiln_executor *executor, const kiln_run *run) {
-    return carry_out(executor, run, shape_graph);
+    return carry_out(executor, run, KILN_NO_STREAM, shape_graph);
 }

@@ -44,7 +44,7 @@ typedef struct fixture {
 static kiln_error *try_start(fixture *f, test_case source, kiln_build_options options) {
     *f = (fixture){0};
     make_sample(&source, 0, 0, &f->source);
-    options.device = "cuda";
+    if (!options.device) options.device = "cuda";
     options.log = record_log;
     options.log_user = &f->log;
     if (!options.kernels && mode != MODE_GPU) options.kernels = "simt";
@@ -157,6 +157,21 @@ static void test_a_run_can_be_captured_by_the_caller(void) {
     stop(&f);
 }
 
+static void test_memory_on_the_wrong_side_is_refused(void) {
+    fixture f;
+    START(&f, branches);
+    caller c = start_caller(&f);
+    kiln_tensor x = f.source.inputs[0];
+    x.memory = KILN_MEMORY_CUDA;
+    CHECK_FAILS(kiln_context_run(f.context, NULL, &x, 1), "input 'x0': its memory is not on the GPU");
+    kiln_output_buffer y = {kiln_cuda_pointer_to(c.memory), BYTES, KILN_MEMORY_HOST};
+    kiln_run_options options = {sizeof options, &y};
+    CHECK_FAILS(kiln_context_run(f.context, &options, f.source.inputs, 1), "output 'y0': its memory is on the GPU");
+    check_branches_run(&f, f.context);
+    stop_caller(&c);
+    stop(&f);
+}
+
 static void *run_in_own_context(void *shared) {
     const fixture *f = shared;
     kiln_context *context;
@@ -258,7 +273,7 @@ static void test_bad_options_are_named(void) {
     CHECK_FAILS(kiln_cuda_backend.probe(99, false), "there is no cuda:99");
     int version = kiln_cu.version;
     kiln_cu.version = 9000;
-    CHECK_FAILS(kiln_cuda_backend.probe(0, true), "is newer than the driver); run `pip install");
+    CHECK_FAILS(kiln_cuda_backend.probe(0, true), "is newer than the driver)");
     CHECK_OK(kiln_cuda_backend.probe(0, false));
     kiln_cu.version = version;
 }
@@ -299,11 +314,36 @@ static void test_an_engine_moves_to_another_card(void) {
     START(&f, branches);
     setenv("STAND_IN_ARCHITECTURE", "61", 1);
     check_reopened(&f, "built for sm_90 and this GPU is sm_61, so untuned kernels are compiled");
-    int version = kiln_cu.version;
-    kiln_cu.version = 9000; /* No NVRTC serves such a driver. */
+    setenv("KILN_NVRTC", "/no/libnvrtc.so", 1);
     check_reopened(&f, "running slow, generic kernels");
-    kiln_cu.version = version;
+    setenv("KILN_NVRTC", STAND_IN_NVRTC, 1);
     unsetenv("STAND_IN_ARCHITECTURE");
+    stop(&f);
+}
+
+static void test_an_old_driver_is_named(void) {
+    fixture f;
+    START(&f, branches);
+    int version = kiln_cu.version;
+    kiln_cu.version = 12020;
+    kiln_engine *engine;
+    CHECK_FAILS(reopen(f.engine, (kiln_engine_options){0}, &engine), "the engine's GPU code needs a driver for CUDA 13, not 12");
+    kiln_cu.version = version;
+    stop(&f);
+}
+
+static void test_an_engine_for_an_absent_gpu_runs_there_without_nvrtc(void) {
+    fixture f;
+    long driver_calls = calls("cu");
+    CHECK_FAILS(try_start(&f, (test_case)CASE(branches), (kiln_build_options){.device = "cuda:sm_90"}),
+                "the device cuda:sm_90 only builds engines");
+    CHECK(calls("cu") == driver_calls);
+    f.log = (log_record){0};
+    check_reopened(&f, "");
+    CHECK(!f.log.compilations && !f.log.notices);
+    stop(&f);
+    CHECK_FAILS(try_start(&f, (test_case)CASE(branches), (kiln_build_options){.device = "cuda:sm_88"}),
+                "sm_88 is no architecture that Kiln knows; use 50, 52");
     stop(&f);
 }
 
@@ -344,6 +384,7 @@ int main(int count, char **words) {
     mode = start_mode(words[1]);
     test_moving_pointers_need_no_capture_and_no_wait();
     test_a_run_can_be_captured_by_the_caller();
+    test_memory_on_the_wrong_side_is_refused();
     test_threads_share_weights_and_kernels();
     test_a_bad_index_fails_only_its_own_run();
     test_random_numbers_change_with_each_replay();
@@ -351,6 +392,8 @@ int main(int count, char **words) {
     test_bad_options_are_named();
     test_a_truncated_cache_is_refused_or_replaced();
     if (mode != MODE_GPU) test_an_engine_moves_to_another_card();
+    if (mode != MODE_GPU) test_an_old_driver_is_named();
+    if (mode != MODE_GPU) test_an_engine_for_an_absent_gpu_runs_there_without_nvrtc();
     if (mode != MODE_GPU) test_each_driver_call_may_fail();
     test_the_callers_context_is_used();
     CHECK(mode == MODE_GPU || !STAND_IN(stand_in_live_objects)());

@@ -20,7 +20,7 @@ test_mode start_mode(const char *name) {
     }
     setenv("KILN_CACHE_DIR", "", 0);
     if (mode != MODE_GPU) preload(STAND_IN_BUILD "/driver/libcuda.so.1");
-    if (mode == MODE_EMULATED) preload(STAND_IN_BUILD "/nvrtc/libnvrtc.so.13");
+    if (mode == MODE_EMULATED) setenv("KILN_NVRTC", STAND_IN_NVRTC, 1);
     kiln_error *error = kiln_cuda_backend.probe(0, true);
     if (!error) return mode;
     fprintf(stderr, "%s\n", kiln_error_message(error));

@@ -7,6 +7,8 @@
 #include "api/engine.h"
 #include "runtime/executor.h"
 
+#define STAND_IN_NVRTC STAND_IN_BUILD "/nvrtc/libnvrtc.so.13"
+
 typedef enum test_mode {
     MODE_EMULATED, /* Both stand-ins: kernels run on the host. */
     MODE_COMPILED, /* NVRTC and the stand-in driver: kernels are compiled, and do not run. */
