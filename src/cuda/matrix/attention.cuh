@@ -38,11 +38,6 @@ DEVICE f32 minus_infinity() {
     return bit_cast<f32>(0xff800000u);
 }
 
-DEVICE f32 power_of_two(f32 exponent) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
-    return exponent;
-}
-
 template <class T> DEVICE f32 mask_term(T value) {
     return widen(value);
 }

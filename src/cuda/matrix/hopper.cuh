@@ -1,7 +1,9 @@
 /* Hopper's barriers, clusters, tensor memory accelerator (TMA) and warpgroup instructions.
- * Shared memory is named by its 32-bit address. */
+ * Shared memory is named by its 32-bit address. The tests' stand-in driver has its own form of
+ * this file. */
 #pragma once
 
+#include "matrix/boxes.cuh"
 #include "matrix/warp.cuh"
 
 DEVICE bool elect_one_lane() {
@@ -18,6 +20,15 @@ DEVICE u32 cluster_rank() {
 
 DEVICE void sync_cluster() {
     asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+/* Named barrier ID, which COUNT threads pass: some wait at it, and others only arrive. */
+template <int ID, int COUNT> DEVICE void sync_threads() {
+    asm volatile("bar.sync %0, %1;" ::"n"(ID), "n"(COUNT) : "memory");
+}
+
+template <int ID, int COUNT> DEVICE void signal_threads() {
+    asm volatile("bar.arrive %0, %1;" ::"n"(ID), "n"(COUNT) : "memory");
 }
 
 /* The same place in another block of the cluster. */
@@ -141,24 +152,6 @@ DEVICE void store_matrices(u32 row_address, const u32 (&from)[4]) {
         "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row_address),
         "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
         : "memory");
-}
-
-/* Where TMA puts byte `offset` of an aligned box whose rows have ROW_BYTES: 32, 64 or 128. */
-template <int ROW_BYTES> DEVICE u32 swizzle(u32 offset) {
-    return offset ^ (offset >> 3 & (ROW_BYTES - 16));
-}
-
-/* The wgmma descriptor of such a box, read in groups of 8 rows that start GROUP_ROWS apart. The
- * swizzle goes by the address, so a matrix may start at any row. */
-template <int ROW_BYTES, int GROUP_ROWS = 8> DEVICE u64 describe_box(u32 address) {
-    constexpr u64 MODE = ROW_BYTES == 128 ? 1 : ROW_BYTES == 64 ? 2 : 3;
-    return (address & 0x3ffff) >> 4 | 1 << 16 | (u64)(GROUP_ROWS * ROW_BYTES >> 4) << 32 |
-           MODE << 62;
-}
-
-/* The descriptor of dense 8x8 blocks in the order [row block][2 column blocks]. */
-DEVICE u64 describe_blocks(u32 address) {
-    return (address & 0x3ffff) >> 4 | (128 >> 4) << 16 | (u64)(256 >> 4) << 32;
 }
 
 DEVICE void open_product_group() {

@@ -72,17 +72,11 @@ DEVICE void release_stage(const shared_layout &shared, u32 stage) {
 }
 
 DEVICE void await_turn(u32 team) {
-    if (team)
-        asm volatile("bar.sync 2, 256;" ::: "memory");
-    else
-        asm volatile("bar.sync 1, 256;" ::: "memory");
+    team ? sync_threads<2, 256>() : sync_threads<1, 256>();
 }
 
 DEVICE void pass_turn(u32 team) {
-    if (team)
-        asm volatile("bar.arrive 1, 256;" ::: "memory");
-    else
-        asm volatile("bar.arrive 2, 256;" ::: "memory");
+    team ? signal_threads<1, 256>() : signal_threads<2, 256>();
 }
 
 DEVICE void compute_tiles(const problem &p, const shared_layout &shared, const epilogue &finish,

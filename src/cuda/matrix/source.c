@@ -44,6 +44,7 @@ void kiln_define_wgmma(kiln_text *out, int columns, kiln_wgmma_input input) {
          is_bytes = input == KILN_WGMMA_BYTES_FROM_SHARED;
     int count = columns / 2;
     kiln_text_printf(out,
+                     "#ifdef __CUDA_ARCH__\n"
                      "#define SUM \"+%c\"\n"
                      "#define SUMS(i) SUM(s[i]), SUM(s[i + 1]), SUM(s[i + 2]), SUM(s[i + 3])\n"
                      "DEVICE void multiply_slab(%s (&s)[%d], %s, u64 b) {\n"
@@ -62,6 +63,6 @@ void kiln_define_wgmma(kiln_text *out, int columns, kiln_wgmma_input input) {
                          count + 2, count + 3, count + 4, count);
     }
     for (int i = 0; i < count; i += 4) kiln_text_printf(out, "%s SUMS(%d)", i ? "," : "", i);
-    kiln_text_printf(out, " : \"l\"(b), %s);\n}\n",
+    kiln_text_printf(out, " : \"l\"(b), %s);\n}\n#endif\n",
                      is_shared ? "\"l\"(a)" : "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3])");
 }

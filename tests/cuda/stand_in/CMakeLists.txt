@@ -6,7 +6,8 @@ set(CMAKE_C_VISIBILITY_PRESET default)
 add_compile_options(-fno-sanitize=all -fcf-protection=none -Wno-missing-prototypes)
 add_link_options(-fno-sanitize=all -Wl,-Bsymbolic-functions)
 
-add_library(stand_in_driver SHARED driver.c graphs.c memory.c modules.c tensor_maps.c threads.c)
+add_library(stand_in_driver SHARED driver.c graphs.c memory.c modules.c tensor_maps.c
+                                   tensor_cores.c threads.c)
 target_include_directories(stand_in_driver PRIVATE ${PROJECT_SOURCE_DIR}/src
                                                    ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(stand_in_driver PRIVATE STAND_IN_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}"
@@ -16,5 +17,6 @@ set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                                                  LIBRARY_OUTPUT_DIRECTORY ${output}/driver)
 
 add_library(stand_in_nvrtc SHARED nvrtc.c)
+target_compile_definitions(stand_in_nvrtc PRIVATE STAND_IN_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 set_target_properties(stand_in_nvrtc PROPERTIES OUTPUT_NAME nvrtc SOVERSION 13
                                                 LIBRARY_OUTPUT_DIRECTORY ${output}/nvrtc)

@@ -89,13 +89,18 @@ int architecture(void) {
     return text ? (int)strtol(text, NULL, 10) : 90;
 }
 
+static int multiprocessors(void) {
+    const char *count = getenv("STAND_IN_MULTIPROCESSORS");
+    return count ? (int)strtol(count, NULL, 10) : architecture() >= 90 ? 132 : 8;
+}
+
 int device_attribute(int id) {
     int shared_kib = architecture() >= 90 ? 227 : architecture() >= 80 ? 99 : 64;
     if (architecture() < 70) shared_kib = 48;
     switch (id) {
     case KILN_CU_DEVICE_MAJOR: return architecture() / 10;
     case KILN_CU_DEVICE_MINOR: return architecture() % 10;
-    case KILN_CU_DEVICE_MULTIPROCESSORS: return architecture() >= 90 ? 132 : 8;
+    case KILN_CU_DEVICE_MULTIPROCESSORS: return multiprocessors();
     case KILN_CU_DEVICE_L2_BYTES: return 64 << 10;
     case KILN_CU_DEVICE_SHARED_PER_BLOCK: return 48 << 10;
     case KILN_CU_DEVICE_RAISED_SHARED_PER_BLOCK: return shared_kib << 10;

@@ -89,14 +89,15 @@ int cuLaunchKernelEx(const kiln_cu_launch_config *config, function *f, void **pa
                      void **extra) {
     ORDINARY_CALL();
     REQUIRE(architecture() >= 90, "this GPU has neither clusters nor dependent launch");
+    launch l = {f, .shared_bytes = config->shared_bytes, .parameters = parameters};
     for (unsigned i = 0; i < config->attribute_count; i++) {
         const uint32_t *size = config->attributes[i].value.words;
         if (config->attributes[i].id != KILN_CU_LAUNCH_CLUSTER) continue;
         REQUIRE(size[0] * size[1] * size[2] - 1 < 16 && !(config->grid[0] % size[0]) &&
                     !(config->grid[1] % size[1]) && !(config->grid[2] % size[2]),
                 "the cluster is too large, or does not divide the grid");
+        l.cluster = size[0];
     }
-    launch l = {f, .shared_bytes = config->shared_bytes, .parameters = parameters};
     memcpy(l.grid, config->grid, sizeof l.grid);
     memcpy(l.block, config->block, sizeof l.block);
     return extra ? INVALID_VALUE : enqueue(&l, config->stream);
@@ -189,6 +190,7 @@ int cuGraphExecKernelNodeSetParams(const graph *executable, const node *n,
                 .parameters = given->parameters};
     memcpy(l.grid, given->grid, sizeof l.grid);
     memcpy(l.block, given->block, sizeof l.block);
+    l.cluster = n->launch.cluster;
     check_launch(&l);
     set_launch(executable->nodes[n->index], &l);
     return SUCCESS;

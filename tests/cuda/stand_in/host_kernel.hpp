@@ -1,4 +1,4 @@
-/* As much of CUDA C++ as lets g++ compile the kernels that use no tensor cores. It includes no
+/* As much of CUDA C++ as lets g++ compile the kernels. It includes no
  * library header, since that would double the time for each kernel. */
 #pragma once
 
@@ -21,6 +21,7 @@ extern struct stand_in_index {
 int stand_in_block_barrier(int vote);
 const stand_in_word *stand_in_warp_exchange(stand_in_word value);
 void stand_in_await_inputs();
+extern char stand_in_shared_start[] __asm__("stand_in_shared");
 
 #define UNARY(name) float name##f(float); double name(double);
 #define BINARY(name) float name##f(float, float); double name(double, double);
@@ -41,6 +42,10 @@ inline int __popc(unsigned bits) { return bits ? 1 + __popc(bits & (bits - 1)) :
 inline unsigned __umulhi(unsigned a, unsigned b) { return (stand_in_word)a * b >> 32; }
 template <class A, class B> auto min(A a, B b) { return b < a ? b : a; }
 template <class A, class B> auto max(A a, B b) { return b > a ? b : a; }
+
+inline float __fdividef(float a, float b) { return a / b; }
+inline unsigned __cvta_generic_to_shared(const void *at) { return (const char *)at - stand_in_shared_start; }
+inline void *__cvta_shared_to_generic(unsigned address) { return stand_in_shared_start + address; }
 
 inline void __threadfence() {}
 inline void __syncthreads() { stand_in_block_barrier(0); }

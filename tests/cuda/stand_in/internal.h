@@ -70,9 +70,26 @@ typedef struct launch {
     function *function;
     uint32_t grid[3], block[3], shared_bytes;
     void **parameters;
+    uint32_t cluster; /* Blocks along x. 0 counts as 1. */
 } launch;
 
 void run_kernel(const launch *l);
 const char *running_kernel(void);
+
+/* The rest is for the instructions of the running thread. */
+enum { WARP = 32, MOST_THREADS = 4096 };
+extern uint32_t threadIdx[3];
+/* Its number in its cluster, which starts each block at a multiple of the warp's size. */
+int thread_number(void);
+unsigned stand_in_cluster_rank(void);
+/* From bit 24 on, an address names a block of the cluster: its rank plus one, or 0 for this one. */
+void *shared_memory(uint32_t address, size_t size);
+void check_global_access(uintptr_t address, size_t size, bool writes);
+/* Lets the other threads run for as long as `*word & mask` is `value`. */
+void wait_while(const uint32_t *word, uint32_t mask, uint32_t value);
+const uint64_t *stand_in_warp_exchange(uint64_t value);
+/* Fails if the thread, which is ending, left products or stores unfinished. */
+void check_no_products_pending(void);
+void check_no_stores_pending(void);
 
 #endif

@@ -58,7 +58,7 @@ static void compile(const char *source, const char *entry, const char *library) 
     fclose(file);
     /* clang-format off */
     const char *words[] = {
-        "g++", "-std=c++17", "-w", "-Og", "-pipe", "-shared", "-fPIC", "-nostdlib", "-fwrapv",
+        "g++", "-std=c++17", "-w", "-Wno-psabi", "-Og", "-pipe", "-shared", "-fPIC", "-nostdlib", "-fwrapv",
         "-fno-strict-aliasing", "-fno-exceptions", "-fvisibility=hidden", "-ffp-contract=off",
         "-fsanitize=kernel-address,alignment,bounds", "-fsanitize-undefined-trap-on-error",
         "--param=asan-instrumentation-with-call-threshold=0", "-include", host_header,

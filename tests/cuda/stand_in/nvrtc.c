@@ -10,7 +10,6 @@ typedef struct program {
     const char *source;
     int header_count;
     const char *const *texts, *const *names;
-    bool is_included[256];
     char *image;
     size_t size;
 } program;
@@ -54,13 +53,33 @@ int nvrtcDestroyProgram(program **p) {
 
 static bool expand(program *p, const char *text, FILE *out);
 
+/* NAME.hpp in this folder replaces a NAME.cuh that holds only GPU instructions. The caller frees
+ * it. */
+static char *host_form(const char *name) {
+    const char *base = strrchr(name, '/') + 1;
+    char path[4096], *text = NULL;
+    snprintf(path, sizeof path, "%s/%.*s.hpp", STAND_IN_FOLDER, (int)strcspn(base, "."), base);
+    FILE *file = fopen(path, "r");
+    if (!file) return NULL;
+    if (getdelim(&text, &(size_t){0}, '\0', file) < 0) abort();
+    fclose(file);
+    return text;
+}
+
 static bool include(program *p, const char *name, FILE *out) {
     for (int i = 0; i < p->header_count; i++) {
         size_t length = strlen(p->names[i]);
         if (strncmp(name, p->names[i], length) != 0 || name[length] != '"') continue;
-        if (p->is_included[i]) return true;
-        p->is_included[i] = strstr(p->texts[i], "#pragma once") != NULL;
-        return expand(p, p->texts[i], out);
+        char *replacement = host_form(p->names[i]);
+        const char *text = replacement ? replacement : p->texts[i];
+        bool is_guarded = strstr(text, "#pragma once") != NULL;
+        unsigned guard = 0;
+        for (size_t c = 0; c < length; c++) guard = guard * 31 + (unsigned)name[c];
+        if (is_guarded) fprintf(out, "#ifndef FILE_%x\n#define FILE_%x\n", guard, guard);
+        bool is_complete = expand(p, text, out);
+        if (is_guarded) fputs("#endif\n", out);
+        free(replacement);
+        return is_complete;
     }
     return false;
 }

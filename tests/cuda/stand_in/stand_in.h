@@ -1,10 +1,9 @@
 /* What tests may ask of the stand-in for libcuda.so.1.
  *
- * It has one GPU, whose architecture is STAND_IN_ARCHITECTURE (default 90; 0 is no GPU). It ends
- * the process when it is misused. With the stand-in for NVRTC beside it, it also runs kernels that
- * need no tensor cores, by compiling them for the host; real GPU code is only checked, and does
- * nothing.
- */
+ * It has one GPU, whose architecture is STAND_IN_ARCHITECTURE (default 90; 0 is no GPU), with
+ * STAND_IN_MULTIPROCESSORS if that is set. It ends the process when it is misused. With the
+ * stand-in for NVRTC beside it, it also runs kernels, by compiling them for the host; real GPU code
+ * is only checked, and does nothing. */
 #ifndef KILN_TESTS_STAND_IN_H
 #define KILN_TESTS_STAND_IN_H
 

@@ -1,4 +1,4 @@
-/* Running a kernel on the host: one block at a time, with a fiber for each thread.
+/* Running a kernel on the host: one cluster of blocks at a time, with a fiber for each thread.
  *
  * A thread runs until it meets a barrier. Every other launch goes through its blocks and threads
  * backwards, so that a missing barrier shows in one direction or the other. */
@@ -8,11 +8,11 @@
 
 #include "internal.h"
 
-enum { MAX_THREADS = 1024, WARP = 32, STACK_SIZE = 128 << 10, SHARED_SIZE = 256 << 10 };
+enum { MAX_BLOCKS = 16, NAMED_BARRIERS = 16, STACK_SIZE = 128 << 10, SHARED_SIZE = 256 << 10 };
 
 typedef struct barrier {
     int members, arrived;
-    unsigned round;
+    uint32_t round;
     /* By the round's parity, so that the next round cannot overwrite what is still to be read. */
     uint64_t values[2][WARP];
     int votes[2];
@@ -21,17 +21,23 @@ typedef struct barrier {
 typedef struct fiber {
     void *resume[5];
     bool has_started, has_ended, has_waited;
-    const barrier *blocker;
-    unsigned round;
+    const uint32_t *watched;
+    uint32_t mask, value;
 } fiber;
+
+typedef struct block {
+    barrier barriers[NAMED_BARRIERS]; /* The first is __syncthreads(). */
+    char shared[SHARED_SIZE];         /* While another block runs. */
+} block;
 
 /* What host_kernel.hpp declares. */
 uint32_t threadIdx[3], blockIdx[3], blockDim[3], gridDim[3];
 _Alignas(1024) char stand_in_shared[SHARED_SIZE];
 
 static const launch *running;
-static fiber fibers[MAX_THREADS], *current;
-static barrier block_barrier, warp_barriers[MAX_THREADS / WARP];
+static fiber fibers[MOST_THREADS], *current;
+static block blocks[MAX_BLOCKS], *resident;
+static barrier cluster_barrier, warp_barriers[MOST_THREADS / WARP];
 static void *scheduler[5];
 static bool any_has_waited;
 
@@ -59,18 +65,25 @@ static void open_if_full(barrier *b) {
     b->votes[++b->round % 2] = 0;
 }
 
+int thread_number(void) {
+    return (int)(current - fibers);
+}
+
 static barrier *own_warp(void) {
-    return &warp_barriers[(current - fibers) / WARP];
+    return &warp_barriers[thread_number() / WARP];
 }
 
 static void fiber_main(void) {
     for (;;) {
         running->function->run(running->parameters);
+        check_no_products_pending();
+        check_no_stores_pending();
         current->has_ended = true;
-        block_barrier.members--;
-        own_warp()->members--;
-        open_if_full(&block_barrier);
-        open_if_full(own_warp());
+        barrier *left[] = {own_warp(), resident->barriers, &cluster_barrier};
+        for (size_t i = 0; i < KILN_COUNT_OF(left); i++) {
+            left[i]->members--;
+            open_if_full(left[i]);
+        }
         yield();
     }
 }
@@ -90,19 +103,59 @@ __attribute__((noinline)) void resume(fiber *f) {
     setcontext(&context);
 }
 
-/* Returns the parity of the round that it took part in. */
-static unsigned wait_at(barrier *b) {
-    current->blocker = b;
-    current->round = b->round;
+void wait_while(const uint32_t *word, uint32_t mask, uint32_t value) {
+    current->watched = word;
+    current->mask = mask;
+    current->value = value;
+    yield();
+}
+
+static void arrive_at(barrier *b) {
     b->arrived++;
     open_if_full(b);
-    yield();
-    return current->round % 2;
+}
+
+/* Returns the parity of the round that it took part in. */
+static unsigned wait_at(barrier *b) {
+    uint32_t round = b->round;
+    arrive_at(b);
+    wait_while(&b->round, ~0u, round);
+    return round % 2;
 }
 
 int stand_in_block_barrier(int vote) {
-    block_barrier.votes[block_barrier.round % 2] += vote != 0;
-    return block_barrier.votes[wait_at(&block_barrier)];
+    barrier *b = resident->barriers;
+    b->votes[b->round % 2] += vote != 0;
+    return b->votes[wait_at(b)];
+}
+
+void stand_in_named_barrier(int id, int count, bool waits) {
+    REQUIRE(id > 0 && id < NAMED_BARRIERS, "there is no barrier %d", id);
+    barrier *b = &resident->barriers[id];
+    REQUIRE(!b->arrived || b->members == count, "threads disagree on a barrier's count");
+    b->members = count;
+    waits ? (void)wait_at(b) : arrive_at(b);
+}
+
+void stand_in_cluster_barrier(void) {
+    wait_at(&cluster_barrier);
+}
+
+unsigned stand_in_cluster_rank(void) {
+    return (unsigned)(resident - blocks);
+}
+
+void *shared_memory(uint32_t address, size_t size) {
+    block *owner = address >> 24 ? &blocks[(address >> 24) - 1] : resident;
+    address &= 0xffffff;
+    REQUIRE(address + size <= running->shared_bytes, "offset %u is beyond the shared memory",
+            address);
+    REQUIRE(owner->barriers->members, "a block that is absent or has ended is addressed");
+    return (owner == resident ? stand_in_shared : owner->shared) + address;
+}
+
+void check_global_access(uintptr_t address, size_t size, bool writes) {
+    check_kernel_access(address, size, writes, current->has_waited);
 }
 
 /* Gives every lane's `value`. All 32 must take part. */
@@ -122,7 +175,7 @@ static void check_access(uintptr_t address, size_t size, bool writes) {
     REQUIRE(offset >= SHARED_SIZE || offset + size <= running->shared_bytes,
             "offset %zu is beyond the dynamic shared memory", offset);
     REQUIRE(address >= 1 << 16, "a null pointer is followed");
-    check_kernel_access(address, size, writes, current->has_waited);
+    check_global_access(address, size, writes);
 }
 
 #define ACCESS_HOOKS(name, size, ...)                                                              \
@@ -143,23 +196,55 @@ static void set_index(uint32_t *index, uint64_t position, const uint32_t *sizes)
     for (int i = 0; i < 3; position /= sizes[i++]) index[i] = (uint32_t)(position % sizes[i]);
 }
 
-static void run_block(int count, bool backwards) {
-    block_barrier = (barrier){count};
-    for (int i = 0; i < count; i++) {
-        if (i % WARP == 0) warp_barriers[i / WARP] = (barrier){0};
-        warp_barriers[i / WARP].members++;
-        fibers[i].has_ended = fibers[i].has_waited = false;
-        fibers[i].blocker = NULL;
+static void start_cluster(int size, int threads, int stride) {
+    REQUIRE(size * stride <= MOST_THREADS, "the cluster has too many threads");
+    cluster_barrier = (barrier){size * threads};
+    resident = blocks;
+    for (int rank = 0; rank < MAX_BLOCKS; rank++) blocks[rank].barriers->members = 0;
+    for (int rank = 0; rank < size; rank++) {
+        memset(blocks[rank].barriers, 0, sizeof blocks->barriers);
+        blocks[rank].barriers->members = threads;
+        memset(rank ? blocks[rank].shared : stand_in_shared, 0xff, running->shared_bytes);
+        for (int i = rank * stride; i < rank * stride + threads; i++) {
+            if (i % WARP == 0) warp_barriers[i / WARP] = (barrier){0};
+            warp_barriers[i / WARP].members++;
+            fibers[i].has_ended = fibers[i].has_waited = false;
+            fibers[i].watched = NULL;
+        }
     }
-    memset(stand_in_shared, 0xff, running->shared_bytes);
-    while (block_barrier.members) {
+}
+
+static void make_resident(block *next) {
+    if (next == resident) return;
+    memcpy(resident->shared, stand_in_shared, running->shared_bytes);
+    memcpy(stand_in_shared, next->shared, running->shared_bytes);
+    resident = next;
+}
+
+/* False if none of the block's threads could go on. */
+static bool run_threads(fiber *first, int count, bool backwards) {
+    bool has_moved = false;
+    for (int n = 0; n < count; n++) {
+        fiber *f = &first[backwards ? count - 1 - n : n];
+        if (f->has_ended || (f->watched && (*f->watched & f->mask) == f->value)) continue;
+        set_index(threadIdx, (uint64_t)(f - first), blockDim);
+        resume(f);
+        has_moved = true;
+    }
+    return has_moved;
+}
+
+static void run_cluster(uint64_t first_block, int size, bool backwards) {
+    int threads = (int)(blockDim[0] * blockDim[1] * blockDim[2]);
+    int stride = (threads + WARP - 1) / WARP * WARP;
+    start_cluster(size, threads, stride);
+    while (cluster_barrier.members) {
         bool has_moved = false;
-        for (int n = 0; n < count; n++) {
-            fiber *f = &fibers[backwards ? count - 1 - n : n];
-            if (f->has_ended || (f->blocker && f->blocker->round == f->round)) continue;
-            set_index(threadIdx, (uint64_t)(f - fibers), blockDim);
-            resume(f);
-            has_moved = true;
+        for (int n = 0; n < size; n++) {
+            ptrdiff_t rank = backwards ? size - 1 - n : n;
+            make_resident(&blocks[rank]);
+            set_index(blockIdx, first_block + (uint64_t)rank, gridDim);
+            while (run_threads(fibers + rank * stride, threads, backwards)) has_moved = true;
         }
         REQUIRE(has_moved, "the threads wait at different barriers");
     }
@@ -173,11 +258,11 @@ void run_kernel(const launch *l) {
     any_has_waited = false;
     memcpy(gridDim, l->grid, sizeof gridDim);
     memcpy(blockDim, l->block, sizeof blockDim);
-    uint64_t blocks = (uint64_t)gridDim[0] * gridDim[1] * gridDim[2];
+    uint64_t size = l->cluster ? l->cluster : 1;
+    uint64_t clusters = (uint64_t)gridDim[0] * gridDim[1] * gridDim[2] / size;
     unlock_device_memory();
-    for (uint64_t n = 0; n < blocks; n++) {
-        set_index(blockIdx, backwards ? blocks - 1 - n : n, gridDim);
-        run_block((int)(blockDim[0] * blockDim[1] * blockDim[2]), backwards);
+    for (uint64_t n = 0; n < clusters; n++) {
+        run_cluster((backwards ? clusters - 1 - n : n) * size, (int)size, backwards);
     }
     lock_device_memory();
     REQUIRE(any_has_waited, "no thread called await_inputs()");
