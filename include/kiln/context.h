@@ -62,6 +62,14 @@ kiln_context_infer_shapes(kiln_context *context, const kiln_tensor *inputs, size
 /* Waits for the last run's GPU work and reports its faults, such as an index out of range. */
 KILN_API KILN_MUST_USE kiln_error *kiln_context_wait(kiln_context *context);
 
+/* `name` is valid during the call only. It lists the source nodes that the layer stands for. */
+typedef void kiln_profiler_fn(void *user, const char *name, double seconds);
+
+/* Has each run time its layers one by one, which is slower, and report them before it returns. Call
+ * it before the context's first run. */
+KILN_API void kiln_context_set_profiler(kiln_context *context, kiln_profiler_fn *report,
+                                        void *user);
+
 /* An output of the last successful call. NULL if there is none, as for one not wanted. */
 KILN_API const kiln_tensor *kiln_context_output(const kiln_context *context, size_t index);
 

@@ -43,6 +43,11 @@ KILN_API KILN_MUST_USE kiln_error *kiln_engine_open_memory(const void *data, siz
 /* Writes under a temporary name, syncs and renames: `path` is either whole or untouched. */
 KILN_API KILN_MUST_USE kiln_error *kiln_engine_save(const kiln_engine *engine, const char *path);
 
+/* Gives the size of the engine's file, and unless `buffer` is NULL, writes the file's bytes there.
+ * Fails if they are more than `capacity`. */
+KILN_API KILN_MUST_USE kiln_error *kiln_engine_serialize(const kiln_engine *engine, void *buffer,
+                                                         size_t capacity, size_t *out_size);
+
 /* Drops the caller's reference. Each context holds its own. Accepts NULL. */
 KILN_API void kiln_engine_release(kiln_engine *engine);
 
@@ -66,6 +71,14 @@ KILN_API size_t kiln_engine_output_count(const kiln_engine *engine);
 /* NULL if `index` is out of range. */
 KILN_API const kiln_port *kiln_engine_input(const kiln_engine *engine, size_t index);
 KILN_API const kiln_port *kiln_engine_output(const kiln_engine *engine, size_t index);
+
+/* A profile is one set of input sizes that the engine is tuned for. There is at least one. Runs
+ * need not choose: each takes the kernels of the nearest size, also outside every profile. */
+KILN_API size_t kiln_engine_profile_count(const kiln_engine *engine);
+/* Fills three shapes of the input's rank, with -1 where the profile leaves a size open. False if an
+ * index is out of range. */
+KILN_API bool kiln_engine_profile(const kiln_engine *engine, size_t profile, size_t input,
+                                  int64_t *out_min, int64_t *out_best, int64_t *out_max);
 
 /* Finds a port by any name that it answers to. The error lists the real names. */
 KILN_API KILN_MUST_USE kiln_error *kiln_engine_find_input(const kiln_engine *engine,

@@ -7,7 +7,9 @@
 #include "kiln/describe.h"
 #include "kiln/engine.h"
 #include "kiln/error.h"
+#include "kiln/network.h"
 #include "kiln/plugin.h"
+#include "kiln/refit.h"
 #include "kiln/tensor.h"
 
 #define KILN_VERSION "0.1.0"

@@ -17,7 +17,18 @@ import cffi
 from . import _errors
 
 _PACKAGE = Path(__file__).resolve().parent
-_HEADERS = ("error", "tensor", "engine", "builder", "context", "describe", "plugin", "kiln")
+_HEADERS = (
+    "error",
+    "tensor",
+    "engine",
+    "builder",
+    "context",
+    "describe",
+    "plugin",
+    "network",
+    "refit",
+    "kiln",
+)
 _NOT_DECLARATIONS = re.compile(
     r"^#ifdef __cplusplus.*?^#endif|^#[^\n]*|\bKILN_(API|MUST_USE)\b", re.MULTILINE | re.DOTALL
 )

@@ -90,7 +90,10 @@ kiln_error *kiln_engine_finish(kiln_engine *engine, kiln_device_choice device,
     engine->contents.workspace = options->workspace;
     engine->effort = options->effort;
     engine->weights_are_checked = true;
-    KILN_TRY(kiln_engine_start(engine, device, options->threads, options->kernels, true));
+    KILN_TRY(kiln_add_profiles(graph, options));
+    bool chooses_kernels = !kiln_engine_take_over_kernels(engine);
+    KILN_TRY(
+        kiln_engine_start(engine, device, options->threads, options->kernels, chooses_kernels));
     return kiln_graph_add_fact(graph, "target", "%s", device.backend->target_name(engine->device));
 }
 
@@ -115,8 +118,8 @@ static kiln_error *check_precision(const kiln_build_options *options) {
         "an unoptimized engine keeps the model's own precision; drop one of the two");
 }
 
-static kiln_error *build(const char *path, kiln_bytes bytes, const kiln_build_options *given,
-                         kiln_engine **out_engine) {
+kiln_error *kiln_build_source(const char *path, kiln_bytes bytes, const kiln_build_options *given,
+                              const kiln_engine *predecessor, kiln_engine **out_engine) {
     if (out_engine) *out_engine = NULL;
     if (!out_engine || (!path && !bytes.data)) {
         return kiln_errorf(KILN_INVALID_ARGUMENT, "the model or out_engine is NULL");
@@ -129,6 +132,7 @@ static kiln_error *build(const char *path, kiln_bytes bytes, const kiln_build_op
     kiln_import_request request;
     kiln_device_choice device;
     kiln_error *error = kiln_import_request_init(&request, &options);
+    engine->predecessor = predecessor;
     request.path = path;
     request.bytes = bytes;
     kiln_picture_recipes recipes;
@@ -138,6 +142,9 @@ static kiln_error *build(const char *path, kiln_bytes bytes, const kiln_build_op
     error = kiln_error_join(error,
                             kiln_choose_device(options.device, NULL, false, &engine->log, &device));
     if (!error) error = in_model(compile(engine, &request, &recipes, device, &options), path);
+    if (!error && options.refittable)
+        error = kiln_engine_keep_recipe(engine, path, bytes, &options);
+    engine->predecessor = NULL;
     kiln_import_request_free(&request);
     if (error) kiln_engine_release(engine);
     if (!error) *out_engine = engine;
@@ -146,12 +153,12 @@ static kiln_error *build(const char *path, kiln_bytes bytes, const kiln_build_op
 
 kiln_error *kiln_build(const char *path, const kiln_build_options *options,
                        kiln_engine **out_engine) {
-    return build(path, (kiln_bytes){0}, options, out_engine);
+    return kiln_build_source(path, (kiln_bytes){0}, options, NULL, out_engine);
 }
 
 kiln_error *kiln_build_memory(const void *data, size_t size, const kiln_build_options *options,
                               kiln_engine **out_engine) {
-    return build(NULL, (kiln_bytes){data, size}, options, out_engine);
+    return kiln_build_source(NULL, (kiln_bytes){data, size}, options, NULL, out_engine);
 }
 
 const char *kiln_engine_calibration_cache(const kiln_engine *engine) {

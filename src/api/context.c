@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "api/describe_node.h"
 #include "api/inputs.h"
 
 struct kiln_context {
@@ -13,6 +14,8 @@ struct kiln_context {
     kiln_argument *inputs, *outputs;
     kiln_tensor *results;
     bool has_results;
+    kiln_profiler_fn *profiler;
+    void *profiler_user;
 };
 
 static kiln_error *set_up(kiln_context *context) {
@@ -50,6 +53,32 @@ void kiln_context_destroy(kiln_context *context) {
 
 kiln_executor *kiln_context_executor(kiln_context *context) {
     return context->executor;
+}
+
+static kiln_error *report_steps(void *user, kiln_session *session, const kiln_plan *plan,
+                                const kiln_bindings *bindings) {
+    (void)session, (void)bindings;
+    const kiln_context *context = user;
+    for (size_t i = 0; i < plan->steps.count; i++) {
+        const kiln_step *step = plan->steps.at[i];
+        if (step->merged_into) continue;
+        kiln_text name = {0};
+        for (size_t k = 0; k <= i; k++) {
+            const kiln_step *part = plan->steps.at[k];
+            if (part == step || part->merged_into == step)
+                kiln_node_print_sources(part->node, &name);
+        }
+        context->profiler(context->profiler_user, kiln_text_string(&name), step->seconds);
+        kiln_text_free(&name);
+    }
+    return NULL;
+}
+
+void kiln_context_set_profiler(kiln_context *context, kiln_profiler_fn *report, void *user) {
+    context->profiler = report;
+    context->profiler_user = user;
+    kiln_observer observer = {.times_steps = true, .after_plan = report_steps, .user = context};
+    kiln_executor_observe(context->executor, report ? &observer : &(kiln_observer){0});
 }
 
 static kiln_error *prepare_output(kiln_context *context, const kiln_run_options *options,

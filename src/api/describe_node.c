@@ -101,6 +101,17 @@ kiln_error *kiln_node_add_sources(kiln_arena *arena, const kiln_node *node, kiln
     return NULL;
 }
 
+void kiln_node_print_sources(const kiln_node *node, kiln_text *out) {
+    kiln_arena arena = {0};
+    kiln_name_set set = {0};
+    kiln_error_free(kiln_node_add_sources(&arena, node, &set));
+    for (size_t i = 0; i < set.names.count || !i; i++) {
+        kiln_text_printf(out, "%s%s", out->size ? " + " : "",
+                         set.names.count ? set.names.at[i] : node->op->name);
+    }
+    kiln_arena_free(&arena);
+}
+
 void kiln_name_set_print(const kiln_name_set *set, size_t limit, kiln_text *out) {
     for (size_t i = 0; i < set->names.count && i < limit; i++) {
         kiln_text_printf(out, "%s%s", i ? ", " : "", set->names.at[i]);

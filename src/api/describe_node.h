@@ -19,6 +19,8 @@ typedef struct kiln_name_set {
 /* Adds the source nodes that `node` stands for. */
 KILN_MUST_USE kiln_error *kiln_node_add_sources(kiln_arena *arena, const kiln_node *node,
                                                 kiln_name_set *set);
+/* Appends the node's source names, with " + " before each unless `out` is empty. */
+void kiln_node_print_sources(const kiln_node *node, kiln_text *out);
 /* As "a, b, c and 4 more". */
 void kiln_name_set_print(const kiln_name_set *set, size_t limit, kiln_text *out);
 void kiln_name_set_print_json(const kiln_name_set *set, kiln_text *out);

@@ -28,6 +28,7 @@ void kiln_engine_release(kiln_engine *engine) {
     kiln_graph_destroy(engine->contents.graph);
     kiln_text_free(&engine->own_cache);
     kiln_text_free(&engine->calibration_cache);
+    kiln_text_free(&engine->own_recipe);
     kiln_file_unmap(engine->mapping);
     free(engine->copy);
     kiln_arena_free(&engine->arena);
@@ -46,7 +47,7 @@ static kiln_error *describe_port(kiln_engine *engine, const kiln_graph_port *nam
     int64_t *tuned = shape + type->rank;
     for (int i = 0; i < type->rank; i++) {
         tuned[i] = shape[i] = kiln_dim_is_constant(type->dims[i]) ? type->dims[i].value : -1;
-        if (is_input) tuned[i] = kiln_tuning_range(engine->contents.graph, type->dims[i]).best;
+        if (is_input) tuned[i] = kiln_tuning_range(engine->contents.graph, 0, type->dims[i]).best;
     }
     *out = (kiln_port){named->name, shape, tuned, type->rank, type->dtype};
     return NULL;
@@ -90,6 +91,8 @@ kiln_error *kiln_engine_start(kiln_engine *engine, kiln_device_choice device, in
         kiln_logf(&engine->log, KILN_LOG_NOTICE, "--effort has no effect on a CPU");
     }
     engine->ordinal = device.ordinal;
+    engine->threads = threads;
+    if (kernels) engine->kernels = kiln_arena_printf(&engine->arena, "%s", kernels);
     snprintf(engine->device_name, sizeof engine->device_name,
              device.is_absent ? "%s:sm_%d" : backend->has_device_memory ? "%s:%d" : "%s", backend->name, device.ordinal);
     if (is_building) engine->contents.cache = (kiln_bytes){0};
@@ -134,6 +137,23 @@ kiln_error *kiln_engine_save(const kiln_engine *engine, const char *path) {
     return kiln_engine_file_write(&engine->contents, path, NULL);
 }
 
+kiln_error *kiln_engine_serialize(const kiln_engine *engine, void *buffer, size_t capacity,
+                                  size_t *out_size) {
+    if (!engine || !out_size)
+        return kiln_errorf(KILN_INVALID_ARGUMENT, "the engine or out_size is NULL");
+    uint64_t size = 0;
+    KILN_TRY(kiln_engine_file_write(&engine->contents, NULL, &size));
+    *out_size = size;
+    if (!buffer) return NULL;
+    if (size > capacity) {
+        return kiln_errorf(KILN_INVALID_ARGUMENT,
+                           "the engine has %zu bytes, but the buffer only %zu", *out_size,
+                           capacity);
+    }
+    if (engine->contents.weights.data) KILN_TRY(check_weights(engine));
+    return kiln_engine_file_copy(&engine->contents, buffer);
+}
+
 kiln_error *kiln_engine_file_size(const kiln_engine *engine, uint64_t *out_size) {
     *out_size = engine->mapping.size;
     return *out_size ? NULL : kiln_engine_file_write(&engine->contents, NULL, out_size);
@@ -157,6 +177,25 @@ const kiln_port *kiln_engine_input(const kiln_engine *engine, size_t index) {
 
 const kiln_port *kiln_engine_output(const kiln_engine *engine, size_t index) {
     return index < kiln_engine_output_count(engine) ? &engine->outputs[index] : NULL;
+}
+
+size_t kiln_engine_profile_count(const kiln_engine *engine) {
+    return 1 + engine->contents.graph->later_profile_count;
+}
+
+bool kiln_engine_profile(const kiln_engine *engine, size_t profile, size_t input, int64_t *out_min,
+                         int64_t *out_best, int64_t *out_max) {
+    if (profile >= kiln_engine_profile_count(engine) || !kiln_engine_input(engine, input))
+        return false;
+    const kiln_graph *graph = engine->contents.graph;
+    const kiln_type *type = &graph->main->params.at[input]->type;
+    for (int axis = 0; axis < type->rank; axis++) {
+        kiln_size_range range = kiln_tuning_range(graph, profile, type->dims[axis]);
+        out_min[axis] = range.min;
+        out_best[axis] = range.best;
+        out_max[axis] = range.max;
+    }
+    return true;
 }
 
 kiln_error *kiln_engine_find_input(const kiln_engine *engine, const char *name, size_t *out_index) {

@@ -9,12 +9,15 @@
 static const double longest_tuning_run = 120;
 enum { MOST_POINTS = 8 };
 
-kiln_size_range kiln_tuning_range(const kiln_graph *graph, kiln_dim dim) {
+kiln_size_range kiln_tuning_range(const kiln_graph *graph, size_t profile, kiln_dim dim) {
     if (kiln_dim_is_constant(dim)) return (kiln_size_range){dim.value, dim.value, dim.value};
     for (size_t i = 0; i < graph->inputs.count; i++) {
         const kiln_type *type = &graph->main->params.at[i]->type;
         for (int axis = 0; axis < type->rank; axis++) {
-            kiln_size_range range = graph->inputs.at[i].tuning[axis];
+            const kiln_graph_port *port = &graph->inputs.at[i];
+            kiln_size_range range =
+                profile ? port->later_tuning.at[(profile - 1) * (size_t)type->rank + (size_t)axis]
+                        : port->tuning[axis];
             if (range.best >= 0 && kiln_dim_equal(type->dims[axis], dim)) return range;
         }
     }
@@ -31,13 +34,14 @@ static int64_t size_at(kiln_size_range range, kiln_range_point point) {
     return kiln_max(range.max >> 2 * (point - KILN_AT_MOST), kiln_max(range.min, 1));
 }
 
+/* Points count on through the profiles. */
 kiln_shape kiln_sample_shape(const kiln_graph *graph, size_t index, kiln_range_point point) {
     const kiln_type *type = &graph->main->params.at[index]->type;
     kiln_shape shape = {.rank = type->rank};
     for (int axis = 0; axis < type->rank; axis++) {
-        kiln_size_range range = kiln_tuning_range(graph, type->dims[axis]);
+        kiln_size_range range = kiln_tuning_range(graph, point / MOST_POINTS, type->dims[axis]);
         shape.dims[axis] = range.best < 0 ? common_size(kiln_dim_as_symbol(type->dims[axis]))
-                           : range.max    ? size_at(range, point)
+                           : range.max    ? size_at(range, point % MOST_POINTS)
                                           : 0;
     }
     return shape;
@@ -96,7 +100,8 @@ kiln_error *kiln_engine_tune(kiln_engine *engine) {
     kiln_executor *executor;
     KILN_TRY(kiln_executor_create(engine->schedule, engine->backend, engine->device, &executor));
     kiln_error *error = NULL;
-    for (int point = KILN_AT_BEST; point < MOST_POINTS && !error; point++) {
+    size_t point_count = MOST_POINTS * kiln_engine_profile_count(engine);
+    for (kiln_range_point point = KILN_AT_BEST; point < point_count && !error; point++) {
         if (!is_new_point(engine->contents.graph, point)) continue;
         kiln_logf(&engine->log, KILN_LOG_PROGRESS, "tuning kernels");
         error = tune_at(engine, executor, point);

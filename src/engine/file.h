@@ -11,7 +11,8 @@ typedef struct kiln_engine_contents {
     const char *backend; /* The name of the back end that it was built for. */
     kiln_precision precision;
     uint64_t workspace;
-    kiln_bytes cache; /* That back end's tactics and code. */
+    kiln_bytes cache;  /* That back end's tactics and code. */
+    kiln_bytes recipe; /* What a refit needs, with a checksum of its own; or nothing. */
     /* Set by reading. */
     kiln_bytes weights;
     uint32_t weights_crc;
@@ -27,6 +28,8 @@ KILN_MUST_USE kiln_error *kiln_engine_file_check_weights(const kiln_engine_conte
 /* With a NULL `path` it only measures. `out_size` may be NULL. */
 KILN_MUST_USE kiln_error *kiln_engine_file_write(const kiln_engine_contents *contents,
                                                  const char *path, uint64_t *out_size);
+/* `buffer` has the size that was measured. */
+KILN_MUST_USE kiln_error *kiln_engine_file_copy(const kiln_engine_contents *contents, char *buffer);
 
 /* In lower case, such as "fp16". */
 static inline const char *kiln_precision_name(kiln_precision precision) {

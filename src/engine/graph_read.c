@@ -100,6 +100,14 @@ static void read_aliases(reader *r, kiln_graph_port *port) {
     }
 }
 
+static kiln_size_range read_range(reader *r) {
+    kiln_size_range range;
+    range.min = read_size(r);
+    range.best = read_size(r);
+    range.max = read_size(r);
+    return range;
+}
+
 static void read_input(reader *r) {
     kiln_type type = {.dtype = (kiln_dtype)read_up_to(r, KILN_DTYPE_COUNT - 1)};
     const char *dim_names[KILN_MAX_RANK] = {0};
@@ -109,9 +117,11 @@ static void read_input(reader *r) {
         int64_t size = read_size(r);
         type.dims[axis] = size < 0 ? kiln_dim_unknown() : kiln_dim_of(size);
         if (size < 0) dim_names[axis] = read_string(r);
-        tuning[axis].min = read_size(r);
-        tuning[axis].best = read_size(r);
-        tuning[axis].max = read_size(r);
+        tuning[axis] = read_range(r);
+    }
+    kiln_graph_port later = {0};
+    for (size_t i = 0; i < r->graph->later_profile_count * (size_t)type.rank && !r->error; i++) {
+        allocated(r, KILN_PUSH(&r->graph->arena, &later.later_tuning, read_range(r)));
     }
     const char *name = read_string(r);
     kiln_value *value = NULL;
@@ -120,6 +130,7 @@ static void read_input(reader *r) {
     define(r, value);
     kiln_graph_port *port = &r->graph->inputs.at[r->graph->inputs.count - 1];
     memcpy(port->tuning, tuning, (size_t)type.rank * sizeof *tuning);
+    port->later_tuning = later.later_tuning;
     read_aliases(r, port);
 }
 
@@ -153,8 +164,8 @@ static kiln_node *read_node(reader *r, kiln_region *region) {
         size_t number = read_up_to(r, r->values.count);
         allocated(r, KILN_PUSH(&r->arena, &r->operands, number ? r->values.at[number - 1] : NULL));
     }
-    size_t output_count = op == &kiln_op_if || op == &kiln_op_loop ? read_count(r)
-                                                                   : read_up_to(r, KILN_MAX_OUTPUTS);
+    size_t output_count =
+        op == &kiln_op_if || op == &kiln_op_loop ? read_count(r) : read_up_to(r, KILN_MAX_OUTPUTS);
     const char *name = read_name(r);
     if (r->error) return NULL;
     kiln_node *node = kiln_node_create(region, NULL, op, attrs, r->operands.at,
@@ -201,6 +212,7 @@ kiln_error *kiln_graph_decode(kiln_bytes in, kiln_weight *const *weights, size_t
     for (size_t left = read_count(&r); left && !r.error; left--) {
         read_constant(&r, weights, weight_count);
     }
+    graph->later_profile_count = read_count(&r);
     for (size_t left = read_count(&r); left && !r.error; left--) read_input(&r);
     read_nodes(&r, graph->main);
     read_outputs(&r);

@@ -15,7 +15,8 @@ typedef struct writer {
 /* Neighbours' names mostly start alike, so only the rest is written. */
 static void write_name(writer *w, const char *name) {
     size_t shared = 0;
-    while (shared < KILN_MOST_SHARED && name[shared] && name[shared] == w->last_name[shared]) shared++;
+    while (shared < KILN_MOST_SHARED && name[shared] && name[shared] == w->last_name[shared])
+        shared++;
     kiln_write_varint(w->out, shared);
     kiln_write_string(w->out, name + shared);
     w->last_name = name;
@@ -65,6 +66,12 @@ static void write_port(kiln_text *out, const kiln_graph_port *port) {
     for (size_t i = 0; i < port->aliases.count; i++) kiln_write_string(out, port->aliases.at[i]);
 }
 
+static void write_range(kiln_text *out, kiln_size_range range) {
+    kiln_write_signed(out, range.min);
+    kiln_write_signed(out, range.best);
+    kiln_write_signed(out, range.max);
+}
+
 static void write_input(kiln_text *out, const kiln_graph_port *port, const kiln_type *type) {
     kiln_write_varint(out, type->dtype);
     kiln_write_varint(out, (uint64_t)type->rank);
@@ -72,10 +79,10 @@ static void write_input(kiln_text *out, const kiln_graph_port *port, const kiln_
         const kiln_symbol *symbol = kiln_dim_as_symbol(type->dims[axis]);
         kiln_write_signed(out, symbol ? -1 : type->dims[axis].value);
         if (symbol) kiln_write_string(out, symbol->name ? symbol->name : "");
-        kiln_write_signed(out, port->tuning[axis].min);
-        kiln_write_signed(out, port->tuning[axis].best);
-        kiln_write_signed(out, port->tuning[axis].max);
+        write_range(out, port->tuning[axis]);
     }
+    for (size_t i = 0; i < port->later_tuning.count; i++)
+        write_range(out, port->later_tuning.at[i]);
     write_port(out, port);
 }
 
@@ -88,7 +95,7 @@ static void write_notes(kiln_text *out, const kiln_metadata *notes, size_t count
 }
 
 static void write_nodes(writer *w, const kiln_region *region) {
-    KILN_EACH_NODE(node, region) {
+    KILN_EACH_NODE (node, region) {
         kiln_write_varint(w->out, (uint64_t)node->op->id);
         kiln_attrs_encode(node->op, node->attrs, w->out);
         kiln_write_varint(w->out, (uint64_t)node->input_count);
@@ -115,6 +122,7 @@ kiln_error *kiln_graph_encode(const kiln_graph *graph, const uint32_t *weight_nu
     write_notes(out, graph->metadata.at, graph->metadata.count);
     write_notes(out, graph->facts.at, graph->facts.count);
     write_constants(&w, graph);
+    kiln_write_varint(out, graph->later_profile_count);
     kiln_write_varint(out, graph->inputs.count);
     for (size_t i = 0; i < graph->inputs.count; i++) {
         write_input(out, &graph->inputs.at[i], &graph->main->params.at[i]->type);

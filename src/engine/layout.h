@@ -33,12 +33,13 @@ typedef enum kiln_section {
     KILN_SECTION_TABLE,
     KILN_SECTION_GRAPH,
     KILN_SECTION_CACHE,
+    KILN_SECTION_RECIPE,
     KILN_SECTION_WEIGHTS,
     KILN_SECTION_COUNT
 } kiln_section;
 
 static inline const char *kiln_section_tag(kiln_section section) {
-    static const char *const tags[] = {"TRGT", "WTAB", "GRPH", "CACH", "WGTS"};
+    static const char *const tags[] = {"TRGT", "WTAB", "GRPH", "CACH", "RCPE", "WGTS"};
     return tags[section];
 }
 

@@ -73,7 +73,8 @@ static kiln_section section_of(const kiln_section_entry *entry) {
 
 static const char *section_name(kiln_section section) {
     static const char *const names[] = {"target",           "table of weights", "graph",
-                                        "cache of kernels", "store of weights", "extension"};
+                                        "cache of kernels", "recipe",           "store of weights",
+                                        "extension"};
     return names[section];
 }
 
@@ -97,7 +98,8 @@ static kiln_error *find_sections(kiln_bytes file, kiln_bytes *sections, uint32_t
         sections[section] = (kiln_bytes){file.data + entry.offset, entry.size};
         if (section == KILN_SECTION_WEIGHTS) {
             *out_weights_crc = entry.crc;
-        } else if (kiln_crc32c(0, sections[section].data, entry.size) != entry.crc) {
+        } else if (section != KILN_SECTION_RECIPE &&
+                   kiln_crc32c(0, sections[section].data, entry.size) != entry.crc) {
             return damaged(section_name(section));
         }
     }
@@ -147,6 +149,7 @@ kiln_error *kiln_engine_file_read(kiln_bytes file, kiln_engine_contents *out) {
     kiln_bytes sections[KILN_SECTION_COUNT] = {0};
     KILN_TRY(find_sections(file, sections, &out->weights_crc));
     out->weights = sections[KILN_SECTION_WEIGHTS];
+    out->recipe = sections[KILN_SECTION_RECIPE];
     out->cache = sections[KILN_SECTION_CACHE];
     KILN_TRY(kiln_graph_create(&out->graph));
     KILN_TRY(read_target(sections[KILN_SECTION_TARGET], out));

@@ -70,12 +70,14 @@ static kiln_error *encode_sections(draft *d, const kiln_engine_contents *content
     return kiln_graph_encode(contents->graph, numbers, &d->graph);
 }
 
-static kiln_error *append_body(draft *d, kiln_section section, kiln_bytes cache) {
+static kiln_error *append_body(draft *d, kiln_section section,
+                               const kiln_engine_contents *contents) {
     switch (section) {
     case KILN_SECTION_TARGET: return append(d, d->target.data, d->target.size);
     case KILN_SECTION_TABLE: return append(d, d->table.data, d->table.size);
     case KILN_SECTION_GRAPH: return append(d, d->graph.data, d->graph.size);
-    case KILN_SECTION_CACHE: return append(d, cache.data, cache.size);
+    case KILN_SECTION_CACHE: return append(d, contents->cache.data, contents->cache.size);
+    case KILN_SECTION_RECIPE: return append(d, contents->recipe.data, contents->recipe.size);
     default: break;
     }
     for (size_t i = 0; i < d->weights.count; i++) {
@@ -93,19 +95,28 @@ static kiln_error *lay_out(draft *d, const kiln_engine_contents *contents, bool 
         kiln_section_entry *entry = &d->head.entries[section];
         memcpy(entry->tag, kiln_section_tag(section), sizeof entry->tag);
         entry->version = KILN_SECTION_VERSION;
-        entry->flags = section == KILN_SECTION_CACHE ? 0 : KILN_SECTION_REQUIRED;
+        entry->flags = section == KILN_SECTION_CACHE || section == KILN_SECTION_RECIPE
+                           ? 0
+                           : KILN_SECTION_REQUIRED;
         entry->offset = d->size;
         size_t first_part = d->parts.count;
-        KILN_TRY(append_body(d, section, contents->cache));
+        KILN_TRY(append_body(d, section, contents));
         entry->size = d->size - entry->offset;
         for (size_t i = first_part; needs_checksums && i < d->parts.count; i++) {
             entry->crc = kiln_crc32c(entry->crc, d->parts.at[i].data, d->parts.at[i].size);
         }
     }
-    d->head.prefix = (kiln_file_prefix){KILN_FILE_MAGIC, KILN_FILE_VERSION, KILN_SECTION_COUNT,
-                                        d->size};
+    d->head.prefix =
+        (kiln_file_prefix){KILN_FILE_MAGIC, KILN_FILE_VERSION, KILN_SECTION_COUNT, d->size};
     d->head.prefix.crc = kiln_crc32c(0, &d->head, sizeof d->head);
     return NULL;
+}
+
+static void free_draft(draft *d) {
+    kiln_text_free(&d->target);
+    kiln_text_free(&d->table);
+    kiln_text_free(&d->graph);
+    kiln_arena_free(&d->arena);
 }
 
 kiln_error *kiln_engine_file_write(const kiln_engine_contents *contents, const char *path,
@@ -114,9 +125,16 @@ kiln_error *kiln_engine_file_write(const kiln_engine_contents *contents, const c
     kiln_error *error = lay_out(&d, contents, path != NULL);
     if (!error && path) error = kiln_file_write(path, d.parts.at, d.parts.count);
     if (out_size) *out_size = d.size;
-    kiln_text_free(&d.target);
-    kiln_text_free(&d.table);
-    kiln_text_free(&d.graph);
-    kiln_arena_free(&d.arena);
+    free_draft(&d);
+    return error;
+}
+
+kiln_error *kiln_engine_file_copy(const kiln_engine_contents *contents, char *buffer) {
+    draft d = {0};
+    kiln_error *error = lay_out(&d, contents, true);
+    for (size_t i = 0; !error && i < d.parts.count; i++) {
+        buffer = mempcpy(buffer, d.parts.at[i].data, d.parts.at[i].size);
+    }
+    free_draft(&d);
     return error;
 }

@@ -76,7 +76,8 @@ typedef struct kiln_size_range {
 typedef struct kiln_graph_port {
     const char *name;
     KILN_VEC(const char *) aliases;
-    kiln_size_range tuning[KILN_MAX_RANK]; /* Inputs only. */
+    kiln_size_range tuning[KILN_MAX_RANK];  /* Inputs only. */
+    KILN_VEC(kiln_size_range) later_tuning; /* The same, axis by axis, for each later profile. */
 } kiln_graph_port;
 
 typedef struct kiln_metadata {
@@ -91,6 +92,7 @@ struct kiln_graph {
     KILN_VEC(kiln_graph_port) outputs; /* One for each of main's results. */
     KILN_VEC(kiln_metadata) metadata;  /* The model's own. */
     KILN_VEC(kiln_metadata) facts;     /* What the build found, for summaries. */
+    size_t later_profile_count;
     kiln_weight *weights;
     kiln_map weights_by_hash;
     kiln_map symbols_by_name;

@@ -190,7 +190,8 @@ static kiln_onnx_node parse_node(parser *p, kiln_bytes bytes) {
         default: break;
         }
     }
-    node.op = qualified(p, domain, node.op);
+    if (strcmp(domain, KILN_ONNX_LAYER_DOMAIN) == 0) node.opset = KILN_ONNX_LAYER_OPSET;
+    if (!node.opset) node.op = qualified(p, domain, node.op);
     for (size_t i = 0; i < node.outputs.count && !*node.name; i++) node.name = node.outputs.at[i];
     return node;
 }

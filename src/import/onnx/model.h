@@ -38,12 +38,18 @@ typedef struct kiln_onnx_attribute {
 
 typedef KILN_VEC(kiln_onnx_attribute) kiln_onnx_attributes;
 
+/* A node in this domain is one of the default domain at this opset, whatever the model's opset is.
+ * That is how layers are added to a parsed model. */
+#define KILN_ONNX_LAYER_DOMAIN "ai.kiln.opset23"
+enum { KILN_ONNX_LAYER_OPSET = 23 };
+
 typedef struct kiln_onnx_node {
     const char *name; /* Its first output's, if the file gives none. */
     const char *op;   /* With its domain in front, unless that is the default one. */
     const char *overload;
     kiln_onnx_names inputs, outputs; /* "" for an absent one. */
     kiln_onnx_attributes attributes;
+    int64_t opset; /* 0 for that of its graph. */
 
     /* Filled by kiln_onnx_schedule(). */
     const struct kiln_onnx_rule *rule;

@@ -17,6 +17,10 @@ const kiln_onnx_rule *kiln_onnx_find_rule(const char *name) {
     return kiln_onnx_find_custom_rule(name);
 }
 
+bool kiln_onnx_supports(const char *name) {
+    return kiln_onnx_find_rule(name) != NULL;
+}
+
 const char *kiln_onnx_operator_name(size_t index) {
     for (size_t i = 0; i < KILN_COUNT_OF(families); i++) {
         for (const kiln_onnx_rule *rule = families[i]; rule->name; rule++) {

@@ -127,8 +127,11 @@ static kiln_error *import_call(kiln_onnx_call *c) {
 
 kiln_error *kiln_onnx_import_step(kiln_onnx_scope *scope, kiln_builder *b, size_t *position) {
     const kiln_onnx_node *node = scope->graph->order.at[*position];
-    kiln_onnx_call call = {
-        .scope = scope, .node = node, .b = b, .opset = scope->opset, .next = *position + 1};
+    kiln_onnx_call call = {.scope = scope,
+                           .node = node,
+                           .b = b,
+                           .opset = node->opset ? node->opset : scope->opset,
+                           .next = *position + 1};
     KILN_TRY_NOTE(import_call(&call), "node '%s' (%s)", node->name, node->op);
     *position = call.next;
     return NULL;
