@@ -36,7 +36,7 @@ typedef struct kiln_run_options {
     /* NULL, or one for each of the engine's outputs: whether to compute it. Inputs that only the
      * others need may then be left out, so name the rest. */
     const bool *wanted;
-    kiln_cancel_fn *is_cancelled;      /* True ends the run with KILN_CANCELLED. */
+    kiln_cancel_fn *is_cancelled; /* True ends the run with KILN_CANCELLED. */
     void *cancel_user;
     /* Caps the bytes that the context takes for tensors, on the host and on the GPU each.
      * 0: the machine's memory. */

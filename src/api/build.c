@@ -138,6 +138,12 @@ kiln_error *kiln_build_source(const char *path, kiln_bytes bytes, const kiln_bui
     kiln_picture_recipes recipes;
     error = kiln_error_join(
         error, kiln_parse_picture_recipes(&request.arena, options.preprocess, &recipes));
+    if (options.refittable && options.tolerance > 0) {
+        error = kiln_error_join(
+            error, kiln_errorf(KILN_INVALID_ARGUMENT,
+                               "a refit has no samples with which to keep a --tolerance; name the "
+                               "layers that it moves with --layer-precision instead"));
+    }
     error = kiln_error_join(error, check_precision(&options));
     error = kiln_error_join(error,
                             kiln_choose_device(options.device, NULL, false, &engine->log, &device));

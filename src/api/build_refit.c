@@ -11,10 +11,12 @@
 
 /* The options in a recipe, in the order in which it holds them. */
 static const size_t list_fields[] = {
-    offsetof(kiln_build_options, outputs), offsetof(kiln_build_options, shapes),
-    offsetof(kiln_build_options, constants), offsetof(kiln_build_options, cuts), offsetof(kiln_build_options, preprocess)};
+    offsetof(kiln_build_options, outputs),    offsetof(kiln_build_options, shapes),
+    offsetof(kiln_build_options, constants),  offsetof(kiln_build_options, cuts),
+    offsetof(kiln_build_options, preprocess), offsetof(kiln_build_options, layer_precisions)};
 static const size_t text_fields[] = {offsetof(kiln_build_options, signature),
-                                     offsetof(kiln_build_options, tags)};
+                                     offsetof(kiln_build_options, tags),
+                                     offsetof(kiln_build_options, calibration_cache)};
 
 typedef struct recipe {
     kiln_arena arena;
@@ -36,6 +38,7 @@ static void write_options(kiln_text *out, const kiln_build_options *options) {
         const char *const *text = (const char *const *)(base + text_fields[i]);
         write_list(out, &(kiln_strings){text, *text != NULL});
     }
+    kiln_text_append(out, &options->default_range, sizeof options->default_range);
     kiln_write_varint(out, options->unoptimized);
     kiln_write_varint(out, options->more_profile_count);
     for (size_t i = 0; i < options->more_profile_count; i++)
@@ -56,7 +59,9 @@ static kiln_error *write_model(kiln_text *out, const char *path, kiln_bytes byte
 kiln_error *kiln_engine_keep_recipe(kiln_engine *engine, const char *path, kiln_bytes bytes,
                                     const kiln_build_options *options) {
     kiln_text *out = &engine->own_recipe;
-    write_options(out, options);
+    kiln_build_options kept = *options;
+    kept.calibration_cache = kiln_engine_calibration_cache(engine);
+    write_options(out, &kept);
     const char *format = kiln_graph_fact(engine->contents.graph, "format");
     if (format && !strncmp(format, "ONNX", 4)) KILN_TRY(write_model(out, path, bytes));
     if (out->failed) return kiln_out_of_memory();
@@ -95,6 +100,9 @@ static kiln_error *read_options(recipe *r, kiln_bytes *in) {
         KILN_TRY(read_list(&r->arena, in, &text));
         if (text.count) *(const char **)(base + text_fields[i]) = text.at[0];
     }
+    kiln_bytes range;
+    if (!kiln_read_span(in, sizeof r->options.default_range, &range)) return damaged();
+    memcpy(&r->options.default_range, range.data, range.size);
     uint64_t unoptimized, count;
     if (!kiln_read_varint(in, &unoptimized) || !kiln_read_varint(in, &count) || count > in->size) {
         return damaged();

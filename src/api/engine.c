@@ -94,7 +94,10 @@ kiln_error *kiln_engine_start(kiln_engine *engine, kiln_device_choice device, in
     engine->threads = threads;
     if (kernels) engine->kernels = kiln_arena_printf(&engine->arena, "%s", kernels);
     snprintf(engine->device_name, sizeof engine->device_name,
-             device.is_absent ? "%s:sm_%d" : backend->has_device_memory ? "%s:%d" : "%s", backend->name, device.ordinal);
+             device.is_absent             ? "%s:sm_%d"
+             : backend->has_device_memory ? "%s:%d"
+                                          : "%s",
+             backend->name, device.ordinal);
     if (is_building) engine->contents.cache = (kiln_bytes){0};
     engine->contents.backend = backend->name;
     KILN_TRY(describe_ports(engine));

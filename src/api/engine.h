@@ -28,7 +28,7 @@ struct kiln_engine {
     kiln_port *inputs, *outputs;
     kiln_text own_cache; /* What `contents.cache` points to, if this process compiled it. */
     kiln_text calibration_cache;
-    bool was_refitted; /* It was built for another kind of device. */
+    bool was_refitted;    /* It was built for another kind of device. */
     kiln_text own_recipe; /* What `contents.recipe` points to, if this process built it. */
     const kiln_engine *predecessor; /* While a refit builds it: the engine that is refitted. */
     const char *kernels;            /* As it was started. */
