@@ -59,6 +59,10 @@ KILN_API KILN_MUST_USE kiln_error *kiln_context_run(kiln_context *context,
 KILN_API KILN_MUST_USE kiln_error *
 kiln_context_infer_shapes(kiln_context *context, const kiln_tensor *inputs, size_t input_count);
 
+/* After that call or a run: the most bytes that an output can have for inputs of those shapes.
+ * SIZE_MAX if Kiln knows no limit, as for what a loop collects. */
+KILN_API size_t kiln_context_output_limit(const kiln_context *context, size_t index);
+
 /* Waits for the last run's GPU work and reports its faults, such as an index out of range. */
 KILN_API KILN_MUST_USE kiln_error *kiln_context_wait(kiln_context *context);
 

@@ -5,6 +5,7 @@
 
 #include "api/describe_node.h"
 #include "api/inputs.h"
+#include "ops/ops.h"
 
 struct kiln_context {
     kiln_engine *engine;
@@ -167,4 +168,27 @@ const kiln_tensor *kiln_context_output(const kiln_context *context, size_t index
                   index < kiln_engine_output_count(context->engine) &&
                   kiln_schedule_gives_output(context->schedule, index);
     return exists ? &context->results[index] : NULL;
+}
+
+/* Whatever finds a varying number of things gives a padded result, which a Slice then cuts. */
+static kiln_dim largest_size(const kiln_symbol *symbol, void *user) {
+    const kiln_context *context = user;
+    const kiln_value *origin = symbol->origin;
+    if (!origin->producer && !origin->region->owner) {
+        return kiln_dim_of(context->inputs[origin->index].view.shape.dims[symbol->axis]);
+    }
+    const kiln_node *slice = kiln_producer_if(origin, KILN_OP_SLICE);
+    if (!slice) return kiln_dim_unknown();
+    return kiln_dim_substitute(slice->inputs[0]->type.dims[symbol->axis], largest_size, user);
+}
+
+size_t kiln_context_output_limit(const kiln_context *context, size_t index) {
+    if (!kiln_context_output(context, index)) return SIZE_MAX;
+    const kiln_type *type = &context->engine->contents.graph->main->last->inputs[index]->type;
+    kiln_dim bytes = kiln_dim_of((int64_t)kiln_dtype_size(type->dtype));
+    for (int axis = 0; axis < type->rank; axis++) {
+        bytes = kiln_dim_mul(bytes,
+                             kiln_dim_substitute(type->dims[axis], largest_size, (void *)context));
+    }
+    return kiln_dim_is_constant(bytes) && bytes.value >= 0 ? (size_t)bytes.value : SIZE_MAX;
 }

@@ -52,7 +52,8 @@ static kiln_error *start_draft(kiln_network *network) {
     kiln_onnx_importer *importer = &d->importer;
     importer->request = &d->request;
     KILN_TRY(kiln_graph_create(&importer->graph));
-    importer->tensors = (kiln_onnx_tensor_reader){&importer->arena, importer->graph, network->path};
+    importer->tensors = (kiln_onnx_tensor_reader){&importer->arena, importer->graph, &d->request};
+    d->request.path = network->path;
     KILN_TRY(read_parts(network, KILN_ENCODE_INPUTS));
     d->scope = new_scope(d);
     if (!d->scope) return kiln_out_of_memory();
@@ -77,6 +78,7 @@ static kiln_error *import_new_layers(kiln_network *network, const char *name,
     draft *d = network->draft;
     kiln_onnx_importer *importer = &d->importer;
     kiln_import_request_free(&d->request);
+    d->request.path = network->path;
     KILN_TRY(read_parts(network, KILN_ENCODE_NEW_LAYERS));
     if (name) KILN_TRY_PUSH(&importer->arena, &importer->model.graph.results, name);
     if (!name) KILN_TRY(want_every_output(importer));

@@ -124,7 +124,8 @@ static kiln_error *absorb(kiln_network *network, kiln_onnx_tensor_reader *reader
 }
 
 kiln_error *kiln_network_absorb_weights(kiln_network *network) {
-    kiln_onnx_tensor_reader reader = {&network->arena, .model_path = network->path};
+    kiln_import_request request = {.path = network->path};
+    kiln_onnx_tensor_reader reader = {&network->arena, .request = &request};
     kiln_error *error = kiln_graph_create(&reader.graph);
     for (size_t i = 0; !error && i < network->weight_names.count; i++) {
         error = absorb(network, &reader, network->weight_names.at[i]);
