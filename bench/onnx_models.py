@@ -8,6 +8,7 @@ A name that ends in "_dynamo" is exported with torch.export.
 from __future__ import annotations
 
 import argparse
+import itertools
 import sys
 import time
 from collections.abc import Iterator
@@ -101,10 +102,10 @@ def find_model(name: str, folder: Path) -> Path:
     return models.export(name.removesuffix("_dynamo"), folder, dynamo=name.endswith("_dynamo"))
 
 
-def check(name: str, options: argparse.Namespace) -> bool:
+def check(name: str, precision: str, options: argparse.Namespace) -> bool:
     path = find_model(name, options.models)
     started = time.perf_counter()
-    engine = tensorkiln.build(path, options.precision, options.device)
+    engine = tensorkiln.build(path, precision, options.device, effort=options.effort)
     seconds = time.perf_counter() - started
     peer, errors = Peer(path), []
     for feed in feeds(name.removesuffix("_dynamo"), options):
@@ -112,13 +113,13 @@ def check(name: str, options: argparse.Namespace) -> bool:
         if not all(array.any() for array in want.values()):
             raise ValueError(f"{name} has an output of zeroes or of nothing, which proves little")
         errors.append(max(error_of(got[output], want[output]) for output in want))
-    matches = max(errors) <= TOLERANCES[options.precision]
+    matches = max(errors) <= TOLERANCES[precision]
     report = f"built in {seconds:.1f} s, errors " + " ".join(f"{error:.1e}" for error in errors)
     if name.startswith("gpt2_trained"):
         is_same = greedy_tokens(engine) == greedy_tokens(peer)
         report += f", {'the same' if is_same else 'different'} {GREEDY_TOKENS} greedy tokens"
         matches &= is_same
-    print(f"{name:28} {'matches' if matches else 'DIFFERS'}: {report}", flush=True)
+    print(f"{name:28} {precision} {'matches' if matches else 'DIFFERS'}: {report}", flush=True)
     return matches
 
 
@@ -130,14 +131,16 @@ def main() -> int:
     parser.add_argument("--models", type=Path, default=Path("build/models"), help="for the exports")
     parser.add_argument("--speech", type=Path, default=samples.SPEECH_FOLDER, help="WAV files")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--precision", default="fp32", choices=TOLERANCES)
+    parser.add_argument("--precision", nargs="+", default=["fp32"], choices=TOLERANCES)
+    parser.add_argument("--effort", type=int, choices=range(4), help="as for kiln build")
     options = parser.parse_args()
     failures = 0
-    for name in (name for word in options.names for name in GROUPS.get(word, word).split()):
+    names = (name for word in options.names for name in GROUPS.get(word, word).split())
+    for name, precision in itertools.product(names, options.precision):
         try:
-            failures += not check(name, options)
+            failures += not check(name, precision, options)
         except tensorkiln.KilnError as error:
-            print(f"{name:28} FAILS: {error}", flush=True)
+            print(f"{name:28} {precision} FAILS: {error}", flush=True)
             failures += 1
     return int(failures > 0)
 
