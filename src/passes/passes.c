@@ -45,15 +45,11 @@ static rule_list clean_up = {
 
 /* Runs before anything is moved or folded, which would take the patterns apart. */
 static rule_list recognise = {
-    &kiln_rule_recognise_activation,
-    &kiln_rule_recognise_norm,
-    &kiln_rule_unflatten_group_norm,
-    &kiln_rule_recognise_softmax,
-    &kiln_rule_recognise_attention,
-    &kiln_rule_share_key_groups,
-    &kiln_rule_simplify_mask,
-    &kiln_rule_join_channel_steps,
-    NULL,
+    &kiln_rule_recognise_activation, &kiln_rule_recognise_norm,
+    &kiln_rule_unflatten_group_norm, &kiln_rule_recognise_softmax,
+    &kiln_rule_recognise_attention,  &kiln_rule_recognise_recurrent_layers,
+    &kiln_rule_share_key_groups,     &kiln_rule_simplify_mask,
+    &kiln_rule_join_channel_steps,   NULL,
 };
 
 /* Brings arithmetic to the layer that it follows, and folds it in. */

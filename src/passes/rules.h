@@ -26,6 +26,9 @@ extern const kiln_rule kiln_rule_bypass_loop, kiln_rule_bypass_if, kiln_rule_hoi
 extern const kiln_rule kiln_rule_batch_map_loop, kiln_rule_drop_whole_gather,
     kiln_rule_read_unstacked;
 
+/* recurrent/layers.c */
+extern const kiln_rule kiln_rule_recognise_recurrent_layers;
+
 /* rebatch/repeats.c */
 extern const kiln_rule kiln_rule_work_on_one_row, kiln_rule_read_repeated_row;
 

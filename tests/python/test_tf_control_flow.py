@@ -107,7 +107,7 @@ def test_tensor_arrays(functional, device):
             shuffled.gather(order[:2]),
             pieces.read(1),
             pieces.concat(),
-            new(5).unstack(x).write(4, x[0] * 2).stack(),
+            new().unstack(x).write(4, x[0] * 2).stack(),
         )
 
     compare(network, [X, np.int32([2, 0, 3, 1])], open_axes=1, functional=functional, device=device)

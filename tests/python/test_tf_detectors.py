@@ -26,7 +26,7 @@ def check_batches(engine, detect_one):
 
 
 def test_the_tensorflow_2_export_is_rebatched(tmp_path, device):
-    function = Detector(threshold=0.3).save(tmp_path)
+    function = Detector(threshold=0.5).save(tmp_path)
     engine = tensorkiln.build(tmp_path, device=device, shapes={"input_tensor": "1..8x?x?x3"})
     check_batches(engine, lambda picture: function(tf.constant(picture)))
 
@@ -34,7 +34,7 @@ def test_the_tensorflow_2_export_is_rebatched(tmp_path, device):
 def test_a_checkpoint_exported_at_batch_1_is_rebatched(tmp_path, device):
     with graph_mode() as graph, session(graph) as peer:
         picture = v1.placeholder(tf.uint8, [1, None, None, 3], "image_tensor")
-        results = Detector(threshold=0.3).detect(picture)
+        results = Detector(threshold=0.5).detect(picture)
         outputs = {name: tf.identity(result, name) for name, result in results.items()}
         peer.run(v1.global_variables_initializer())
         prefix = v1.train.Saver().save(peer, str(tmp_path / "model.ckpt"))

@@ -5,7 +5,7 @@ import pytest
 
 import tensorkiln
 from support import assert_close, random
-from tf_support import graph_mode, session, tf, v1
+from tf_support import graph_mode, raw, session, tf, v1
 
 X, WEIGHTS, BIAS = random(2, 6), random(6, 4, seed=1), random(4, seed=2)
 LOGITS = X @ WEIGHTS + BIAS
@@ -22,7 +22,7 @@ def only_result(model, **options):
 
 def frozen_graph(shape=(None, 6)):
     with graph_mode() as graph:
-        product = tf.matmul(v1.placeholder(tf.float32, shape, "x"), WEIGHTS, name="product")
+        product = raw.MatMul(a=v1.placeholder(tf.float32, shape, "x"), b=WEIGHTS, name="product")
         tf.add(product, BIAS, "logits")
     return graph.as_graph_def()
 

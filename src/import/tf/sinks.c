@@ -102,8 +102,18 @@ static bool is_result(const guesser *g, const kiln_tf_node *node) {
            g->marks[node->id] & (FROM_INPUT | FROM_SEARCH) && !(g->marks[node->id] & TRAINING);
 }
 
+/* TensorFlow 2 follows each result of a While or an If with an Identity that is named after it. */
+static bool is_unused_result(const kiln_tf_node *node) {
+    if (node->role != KILN_TF_IDENTITY || !node->inputs.count) return false;
+    const kiln_tf_node *source = node->inputs.at[0].node;
+    size_t length = strlen(source->name);
+    return source->role == KILN_TF_IDENTITY_N && strncmp(node->name, source->name, length) == 0 &&
+           node->name[length] == '/';
+}
+
 /* The unused nodes that control flow leaves behind: the pivots of branches, and their like. */
 static bool is_leftover(const kiln_tf_node *node) {
+    if (is_unused_result(node)) return true;
     while (node->role == KILN_TF_IDENTITY && node->inputs.count &&
            node->inputs.at[0].node->id < node->id) {
         node = node->inputs.at[0].node;
