@@ -362,6 +362,8 @@ typedef struct kiln_resize_attrs {
     /* Positions are multiplied by input size / output size, as in TensorFlow, instead of divided by
      * the scale. In float32 the two can pick different nearest cells. */
     bool by_step;
+    bool normalises; /* An interpolated value becomes value * gain + offset. */
+    float gain, offset;
 } kiln_resize_attrs;
 
 typedef enum kiln_border {

@@ -24,6 +24,7 @@ static kiln_error *infer_resize(const kiln_inference *in) {
     if (attrs->interpolation != KILN_NEAREST && !widens) {
         KILN_TRY(kiln_expect_float(x, "the input of a linear or cubic resize"));
     }
+    KILN_REQUIRE(widens || !attrs->normalises, "only interpolated bytes can be normalised");
     *in->outputs = kiln_type_like(x, widens ? KILN_F32 : x->dtype);
     for (int i = 0; i < count; i++) {
         KILN_TRY(kiln_expect_size(sizes[i], "a size"));
@@ -105,6 +106,9 @@ static void resize_cell(const resizing *r, const int64_t *index, int64_t target)
             int64_t length = kiln_min(r->width - done, KILN_LANES);
             kiln_lanes_start(KILN_REDUCE_SUM, KILN_F64, sums, length);
             kiln_add_taps(x, axes, r->axis_count, first + done, 1, length, sums);
+            for (int64_t i = 0; attrs->normalises && i < length; i++) {
+                sums[i].f = sums[i].f * attrs->gain + attrs->offset;
+            }
             kiln_lanes_store(out, target + done, 1, length, sums);
         }
     }
@@ -130,6 +134,9 @@ static const kiln_attr_field resize_fields[] = {
     KILN_ATTR(BOOL, kiln_resize_attrs, exclude_outside),
     KILN_ATTR(BOOL, kiln_resize_attrs, antialias),
     KILN_ATTR(BOOL, kiln_resize_attrs, by_step),
+    KILN_ATTR(BOOL, kiln_resize_attrs, normalises),
+    KILN_ATTR(FLOAT, kiln_resize_attrs, gain),
+    KILN_ATTR(FLOAT, kiln_resize_attrs, offset),
 };
 
 const kiln_op_def kiln_op_resize = {

@@ -36,6 +36,23 @@ static kiln_error *bypass_if(kiln_patch *patch, kiln_node *node) {
 
 const kiln_rule kiln_rule_bypass_if = {"bypass-if", KILN_OP_IF, bypass_if};
 
+/* A choice between small tensors that exist already needs no wait for the host. */
+static kiln_error *if_to_select(kiln_patch *patch, kiln_node *node) {
+    for (int i = 0; i < node->output_count; i++) {
+        kiln_value *x = node->regions[0]->last->inputs[i], *y = node->regions[1]->last->inputs[i];
+        if (x->region == node->regions[0] || y->region == node->regions[1] || x->type.is_list ||
+            !kiln_type_is_small(&x->type) || !kiln_type_same_shape(&x->type, &y->type) ||
+            !node->outputs[i]->use_count) {
+            continue;
+        }
+        kiln_value *chosen = kiln_emit_select(patch->builder, node->inputs[0], x, y);
+        KILN_TRY(kiln_patch_replace(patch, node->outputs[i], chosen));
+    }
+    return NULL;
+}
+
+const kiln_rule kiln_rule_if_to_select = {"if-to-select", KILN_OP_IF, if_to_select};
+
 static bool operands_surely_broadcast(const kiln_node *node) {
     for (int i = 0; i < node->input_count && node->inputs[i]; i++) {
         bool holds_all = true;

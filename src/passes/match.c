@@ -19,6 +19,11 @@ kiln_node *kiln_next_in_chain(const kiln_value *value) {
     return user && value->producer && user->parent == value->producer->parent ? user : NULL;
 }
 
+kiln_value *kiln_before_reshapes(kiln_value *value) {
+    while (kiln_producer_if(value, KILN_OP_RESHAPE)) value = value->producer->inputs[0];
+    return value;
+}
+
 bool kiln_is_scalar(const kiln_value *value, double *out) {
     return kiln_is_constant(value) && value->type.rank == 0 && kiln_constant_scalar(value, out);
 }

@@ -12,6 +12,9 @@ kiln_value *kiln_other_operand(const kiln_node *node, const kiln_value *value);
 /* The only user of `value` if it is in the same region, else NULL. */
 kiln_node *kiln_next_in_chain(const kiln_value *value);
 
+/* The tensor of which `value` is a view under another shape, or `value`. */
+kiln_value *kiln_before_reshapes(kiln_value *value);
+
 /* True for a constant of rank 0. Accepts NULL. */
 bool kiln_is_scalar(const kiln_value *value, double *out);
 bool kiln_is_scalar_equal(const kiln_value *value, double expected);

@@ -187,15 +187,3 @@ static kiln_error *compute_before_reshape(kiln_patch *patch, kiln_node *node) {
 
 const kiln_rule kiln_rule_compute_before_reshape = {"compute-before-reshape", KILN_OP_ELEMENTWISE,
                                                     compute_before_reshape};
-
-/* resize(float32(bytes)) = resize(bytes), which spares a copy four times as large as a frame. */
-static kiln_error *resize_bytes(kiln_patch *patch, kiln_node *resize) {
-    const kiln_node *cast = kiln_producer_if_fn(resize->inputs[0], KILN_FN_CAST);
-    if (!cast || cast->inputs[0]->type.dtype != KILN_U8) return NULL;
-    if (cast->outputs[0]->type.dtype != KILN_F32) return NULL;
-    if (((const kiln_resize_attrs *)resize->attrs)->interpolation == KILN_NEAREST) return NULL;
-    return kiln_replace_root(
-        patch, resize, kiln_emit_like(patch->builder, resize, resize->attrs, cast->inputs[0]));
-}
-
-const kiln_rule kiln_rule_resize_bytes = {"resize-bytes", KILN_OP_RESIZE, resize_bytes};

@@ -15,6 +15,8 @@ static rule_list clean_up = {
     &kiln_rule_fold_constants,
     &kiln_rule_bypass_loop,
     &kiln_rule_bypass_if,
+    &kiln_rule_if_to_select,
+    &kiln_rule_read_sizes_from_result,
     &kiln_rule_hoist_invariant,
     &kiln_rule_drop_idle_move,
     &kiln_rule_merge_reshapes,
@@ -70,7 +72,7 @@ static rule_list restructure = {
     NULL,
 };
 
-/* Takes apart what the search for detectors matches, so it waits until that has run. */
+/* Takes apart what the rules above match, so it waits until they have run. */
 static rule_list distribute = {
     &kiln_rule_activate_before_concat,
     &kiln_rule_compute_before_reshape,
@@ -81,9 +83,11 @@ static rule_list distribute = {
 
 /* The forms that back ends expect. Some undo rules above, so these run alone. */
 static rule_list final_forms = {
-    &kiln_rule_fold_constants,    &kiln_rule_transpose_input_first, &kiln_rule_store_weights_by_row,
-    &kiln_rule_merge_projections, &kiln_rule_merge_pointwise_convs, &kiln_rule_slice_heads,
-    &kiln_rule_merge_reshapes,    &kiln_rule_resize_bytes,          NULL,
+    &kiln_rule_fold_constants,        &kiln_rule_transpose_input_first,
+    &kiln_rule_store_weights_by_row,  &kiln_rule_merge_projections,
+    &kiln_rule_merge_pointwise_convs, &kiln_rule_slice_heads,
+    &kiln_rule_merge_reshapes,        &kiln_rule_resize_bytes,
+    &kiln_rule_normalise_in_resize,   NULL,
 };
 
 typedef struct pipeline {
@@ -133,6 +137,9 @@ kiln_error *kiln_simplify(kiln_graph *graph, const kiln_log *log) {
     KILN_TRY(kiln_record_detection(graph));
     KILN_TRY(settle(&p, recognise));
     KILN_TRY(remove_transposes(&p));
+    bool has_columns;
+    KILN_TRY(sweep(&p, (rule_list){&kiln_rule_compute_columns_together, NULL}, NULL, &has_columns));
+    if (has_columns) KILN_TRY(settle(&p, NULL));
     KILN_TRY(kiln_tidy_sources(graph));
     return kiln_graph_verify(graph);
 }

@@ -75,7 +75,8 @@ static void trace_forwards(chooser *c, const kiln_node *node) {
 
 static bool gives_positions(const kiln_node *node, int index) {
     switch (node->op->id) {
-    case KILN_OP_NMS: return index == 0;
+    case KILN_OP_NMS:
+    case KILN_OP_DETECT: return index == 0;
     case KILN_OP_ROI_ALIGN:
     case KILN_OP_CROP_AND_RESIZE:
     case KILN_OP_GRID_SAMPLE: return index == 1;

@@ -20,7 +20,8 @@ KILN_MUST_USE kiln_error *kiln_nest_concats(kiln_graph *graph);
 
 /* control.c */
 KILN_MUST_USE kiln_error *kiln_remove_dead_results(kiln_graph *graph);
-extern const kiln_rule kiln_rule_bypass_loop, kiln_rule_bypass_if, kiln_rule_hoist_invariant;
+extern const kiln_rule kiln_rule_bypass_loop, kiln_rule_bypass_if, kiln_rule_if_to_select,
+    kiln_rule_hoist_invariant;
 
 /* rebatch/map_loops.c */
 extern const kiln_rule kiln_rule_batch_map_loop, kiln_rule_drop_whole_gather,
@@ -43,8 +44,14 @@ extern const kiln_rule kiln_rule_order_operands, kiln_rule_shrink_operands,
 
 /* movement.c */
 extern const kiln_rule kiln_rule_drop_idle_move, kiln_rule_merge_reshapes, kiln_rule_simplify_slice,
-    kiln_rule_gather_to_slice, kiln_rule_compute_before_reshape, kiln_rule_merge_slices,
-    kiln_rule_resize_bytes;
+    kiln_rule_gather_to_slice, kiln_rule_compute_before_reshape, kiln_rule_merge_slices;
+
+/* resizes.c */
+extern const kiln_rule kiln_rule_resize_bytes, kiln_rule_normalise_in_resize,
+    kiln_rule_read_sizes_from_result;
+
+/* columns.c */
+extern const kiln_rule kiln_rule_compute_columns_together;
 
 /* transposes.c */
 extern const kiln_rule kiln_rule_merge_transposes, kiln_rule_transpose_to_reshape,

@@ -121,7 +121,7 @@ static void test_gather(void) {
 static void test_resize(void) {
     trial t = begin_trial(2e-6);
     const kiln_shape shape =
-        SHAPE(size_or_empty(2), between(1, 12), between(1, 12), between(1, 40));
+        SHAPE(size_or_empty(2), between(1, 12), between(1, 12), one_in(3) ? 3 : between(1, 40));
     kiln_resize_attrs attrs = {.interpolation = (kiln_interpolation)between(0, 2),
                                .coordinates = (kiln_coordinates)between(0, 5),
                                .rounding = (kiln_rounding)between(0, 3),
@@ -135,6 +135,12 @@ static void test_resize(void) {
         attrs.axes.at[attrs.axes.count++] = axis;
     }
     kiln_value *x = one_in(3) ? input_in(&t, KILN_U8, shape, 0, 255) : pitched_input(&t, shape);
+    if (x->type.dtype == KILN_U8 && attrs.interpolation != KILN_NEAREST &&
+        (attrs.interpolation == KILN_CUBIC || one_in(2))) { /* Cubic sums of bytes cancel. */
+        attrs.normalises = true;
+        attrs.gain = 2 / 255.0F;
+        attrs.offset = 1;
+    }
     finish_trial(&t, pitched_output(&t, KILN_EMIT(&t.b, &kiln_op_resize, &attrs, x,
                                                   kiln_emit_ints(&t.b, sizes, attrs.axes.count))));
 }

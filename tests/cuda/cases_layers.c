@@ -125,6 +125,12 @@ static void case_resize(sample *s) {
     attrs.extrapolation = 7;
     attrs.antialias = attrs.interpolation && !pick(s, 0, 2);
     kiln_dtype dtype = attrs.interpolation ? float_type(s) : any_type(s);
+    if (attrs.interpolation && pick(s, 0, 1)) {
+        dtype = KILN_U8;
+        attrs.normalises = true;
+        attrs.gain = 2 / 255.0f;
+        attrs.offset = -1;
+    }
     kiln_value *x = input(s, dtype, image_shape(s, 2, ONE_OF(s, 3, 16)));
     int64_t sizes[2];
     for (int i = 0; i < 2; i++) sizes[i] = vary(s, 1, 14);

@@ -11,7 +11,8 @@ extern const kiln_cpu_operator kiln_cpu_pointwise, kiln_cpu_reduce, kiln_cpu_sof
 extern const kiln_cpu_operator kiln_cpu_row_norm, kiln_cpu_column_norm;
 extern const kiln_cpu_operator kiln_cpu_transpose, kiln_cpu_expand, kiln_cpu_concat;
 extern const kiln_cpu_operator kiln_cpu_slice, kiln_cpu_pad, kiln_cpu_gather;
-extern const kiln_cpu_operator kiln_cpu_reference, kiln_cpu_split_reference, kiln_cpu_nms;
+extern const kiln_cpu_operator kiln_cpu_reference, kiln_cpu_split_reference, kiln_cpu_nms,
+    kiln_cpu_detect;
 
 /* If a Slice keeps a run of one axis and all of the others: that axis, and the run's start. Else
  * -1. */

@@ -1,8 +1,12 @@
 /* Resize to float32 along one axis or two neighbouring ones: first down, then across. */
+#include <string.h>
+
 #include "cpu/operators/operators.h"
 #include "ops/taps.h"
 
-enum { MOST_TAPS = 64 };
+enum { MOST_TAPS = 64, PIXEL_LANES = 4 };
+
+typedef float pixel __attribute__((vector_size(PIXEL_LANES * sizeof(float))));
 
 /* Each output cell's taps, without those of weight 0. */
 typedef struct tap_table {
@@ -48,7 +52,8 @@ static bool prepare(kiln_cpu_job *job) {
     if (across < 0) return false;
     r->outer = kiln_shape_product(x, 0, across - (r->which[0] >= 0));
     r->inner = kiln_shape_product(x, across + 1, x->rank);
-    r->line = kiln_cpu_reserve_private(job, x->dims[across] * r->inner, sizeof(float));
+    r->line =
+        kiln_cpu_reserve_private(job, x->dims[across] * r->inner + PIXEL_LANES, sizeof(float));
     return true;
 }
 
@@ -120,20 +125,54 @@ static const float *blend_down(const kiln_cpu_job *job, int64_t first, int64_t r
     return blended;
 }
 
+/* A picture's few channels are one short vector. Its spare lanes read past the cell, and spill into
+ * the next one, which is written later. */
+static void blend_pixels(const tap_table *table, const float *line, float *y, int64_t channels,
+                         float gain, float offset) {
+    const float *end = y + table->out * channels;
+    for (int64_t cell = 0; cell < table->out; cell++, y += channels) {
+        pixel sum = {0}, source;
+        for (int64_t i = cell * table->most; i < cell * table->most + table->counts[cell]; i++) {
+            memcpy(&source, line + table->cells[i] * channels, sizeof source);
+            sum += source * table->weights[i];
+        }
+        sum = sum * gain + offset;
+        if (end - y >= PIXEL_LANES) {
+            memcpy(y, &sum, sizeof sum);
+        } else {
+            for (int64_t c = 0; c < channels; c++) y[c] = sum[c];
+        }
+    }
+}
+
+static void blend_across(const kiln_cpu_job *job, const float *line, float *y) {
+    const kiln_resize_attrs *attrs = job->attrs;
+    const resize *r = job->state;
+    const tap_table *across = &r->tables[1];
+    if (job->inputs[0].dtype == KILN_U8 && r->inner <= PIXEL_LANES) {
+        blend_pixels(across, line, y, r->inner, attrs->normalises ? attrs->gain : 1,
+                     attrs->normalises ? attrs->offset : 0);
+        return;
+    }
+    for (int64_t cell = 0; cell < across->out; cell++) {
+        blend_cell(job->machine->kernels, across, cell, line, y + cell * r->inner, r->inner);
+    }
+    for (int64_t i = 0; attrs->normalises && i < across->out * r->inner; i++) {
+        y[i] = y[i] * attrs->gain + attrs->offset;
+    }
+}
+
 static void resize_lines(const void *argument, kiln_range lines, int thread) {
     const kiln_cpu_job *job = argument;
-    const kiln_cpu_kernels *kernels = job->machine->kernels;
     const resize *r = job->state;
     const tap_table *down = &r->tables[0], *across = &r->tables[1];
     const int64_t line_size = across->in * r->inner;
     float *blended = kiln_cpu_private(job, thread, r->line);
+    memset(blended + line_size, 0, sizeof(pixel));
     for (int64_t index = lines.first; index < lines.end; index++) {
         const float *line = blend_down(job, index / down->out * down->in * line_size,
                                        index % down->out, line_size, blended);
-        float *y = (float *)job->outputs[0].data + index * across->out * r->inner;
-        for (int64_t cell = 0; cell < across->out; cell++) {
-            blend_cell(kernels, across, cell, line, y + cell * r->inner, r->inner);
-        }
+        blend_across(job, line, (float *)job->outputs[0].data + index * across->out * r->inner);
     }
 }
 

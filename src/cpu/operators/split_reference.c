@@ -94,6 +94,27 @@ static kiln_error *run_nms(const kiln_cpu_job *job) {
     return NULL;
 }
 
+static bool prepare_detect(kiln_cpu_job *job) {
+    ((split *)job->state)->units = job->outputs[3].shape.dims[0];
+    return reserve_scratch(job);
+}
+
+static void detect_in_images(const void *argument, kiln_range images, int thread) {
+    const kiln_cpu_job *job = argument;
+    for (int64_t image = images.first; image < images.end; image++) {
+        kiln_detect_image(&job->call, image,
+                          kiln_cpu_private(job, thread, ((const split *)job->state)->scratch));
+    }
+}
+
+static kiln_error *run_detect(const kiln_cpu_job *job) {
+    kiln_cpu_spread(job, detect_in_images, job, ((const split *)job->state)->units,
+                    kiln_shape_count(&job->inputs[1].shape) * 4);
+    return NULL;
+}
+
+const kiln_cpu_operator kiln_cpu_detect = {
+    .name = "detect", .state_size = sizeof(split), .prepare = prepare_detect, .run = run_detect};
 const kiln_cpu_operator kiln_cpu_split_reference = {
     .name = "split_reference", .state_size = sizeof(split), .prepare = prepare, .run = run};
 const kiln_cpu_operator kiln_cpu_nms = {

@@ -5,6 +5,9 @@
 
 typedef decltype(widen(T()) * 1.0f) R;
 
+/* The three colours of a pixel share their taps, but make no vector. */
+enum { PIECE = WIDTH == 3 ? 1 : WIDTH };
+
 struct alignas(16) tap {
     i64 offset;
     R weight;
@@ -42,16 +45,18 @@ template <int AXIS> struct tap_loop {
 /* A cell of weight 0 does not count, even if it is infinite. */
 template <> struct tap_loop<AXES> {
     DEVICE void run(resizer &r, index_t offset, R weight) {
-        pack<T, WIDTH> values = load<WIDTH>(r.x + offset);
-        UNROLL for (int i = 0; i < WIDTH; i++) {
-            if (weight != 0) r.sums[i] += weight * widen(values.at[i]);
+        UNROLL for (int first = 0; first < WIDTH; first += PIECE) {
+            pack<T, PIECE> values = load<PIECE>(r.x + offset + first);
+            UNROLL for (int i = 0; i < PIECE; i++) {
+                if (weight != 0) r.sums[first + i] += weight * widen(values.at[i]);
+            }
         }
     }
 };
 
 KERNEL(BLOCK)
-resize(resize_space s, RESULT *y, const T *x, const tap *taps, tap_tables tables,
-       f32 extrapolation) {
+resize(resize_space s, RESULT *y, const T *x, const tap *taps, tap_tables tables, f32 extrapolation,
+       f32 gain, f32 offset) {
     index_t position = (index_t)start_item(), at[2 + AXES], nearest = 0;
     if (position >= s.count) return;
     s.locate(position, at);
@@ -63,14 +68,17 @@ resize(resize_space s, RESULT *y, const T *x, const tap *taps, tap_tables tables
         is_inside &= r.taps[axis]->offset >= 0;
         nearest += (index_t)r.taps[axis]->offset;
     }
-    pack<RESULT, WIDTH> result;
-    if (is_inside && IS_NEAREST) {
-        result = load<WIDTH>((const RESULT *)r.x + nearest); /* RESULT is T. */
-    } else {
-        if (is_inside) tap_loop<0>::run(r, 0, 1);
-        UNROLL for (int i = 0; i < WIDTH; i++) {
-            result.at[i] = narrow<RESULT>(is_inside ? r.sums[i] : (R)extrapolation);
+    if (is_inside && !IS_NEAREST) tap_loop<0>::run(r, 0, 1);
+    UNROLL for (int first = 0; first < WIDTH; first += PIECE) {
+        pack<RESULT, PIECE> result;
+        if (is_inside && IS_NEAREST) {
+            result = load<PIECE>((const RESULT *)r.x + nearest + first); /* RESULT is T. */
+        } else {
+            UNROLL for (int i = 0; i < PIECE; i++) {
+                R value = r.sums[first + i] * gain + offset;
+                result.at[i] = narrow<RESULT>(is_inside ? value : (R)extrapolation);
+            }
         }
+        store(y + at[0] + first, result);
     }
-    store(y + at[0], result);
 }

@@ -71,8 +71,14 @@ static void lay_out_resize(const kiln_cuda_writer *w, resize_layout *out) {
 /* Vectors need a last axis that is not resized, and taps that keep them aligned. */
 static int resize_width(const kiln_cuda_writer *w, const kiln_cuda_space *space) {
     const kiln_slot *x = w->step->inputs[0];
+    int last = space->shape.rank - 1;
+    bool is_pixel = x->view.dtype == KILN_U8 && space->shape.dims[last] == 3;
+    for (int i = 0; i < space->operand_count; i++) {
+        is_pixel &= space->strides[i][last] == (i < FIRST_TABLE);
+    }
+    if (is_pixel) return 3;
     int width =
-        kiln_cuda_vector_width(w, space->shape.dims[space->shape.rank - 1],
+        kiln_cuda_vector_width(w, space->shape.dims[last],
                                kiln_cuda_element_size(w->step->outputs[0]), x, w->step->outputs[0]);
     bool fits = kiln_cuda_space_has_vectors(space, RESULT, width) &&
                 kiln_cuda_space_has_vectors(space, SOURCE, width);
@@ -108,6 +114,8 @@ void kiln_cuda_write_resize(const kiln_cuda_writer *w) {
     kiln_cuda_pass_value(w->recipe, layout.tables,
                          (size_t)kiln_max(axes, 1) * sizeof layout.tables[0]);
     KILN_CUDA_PASS(w->recipe, float, attrs->extrapolation);
+    KILN_CUDA_PASS(w->recipe, float, attrs->normalises ? attrs->gain : 1);
+    KILN_CUDA_PASS(w->recipe, float, attrs->normalises ? attrs->offset : 0);
     kiln_text_free(&layout.taps);
 }
 

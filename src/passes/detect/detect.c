@@ -110,12 +110,22 @@ static kiln_value *emit_detect(kiln_field_emitter *e, const kiln_box_list *list)
     return kiln_emit_squeeze(e->b, outputs[3], 0);
 }
 
+/* Detect's own results are 0 past their count. */
+static bool is_filled_already(const kiln_column *column) {
+    const kiln_field *field = column->field;
+    bool is_own = field->for_chosen == column->list->scores->for_chosen ||
+                  field->kind == KILN_FIELD_INDEX || kiln_field_is_class(field);
+    return is_own && column->filler.value == 0;
+}
+
 static kiln_value *emit_padded(kiln_builder *b, kiln_value *rows, kiln_value *count,
                                const kiln_column *column, kiln_dim limit) {
     kiln_value *filler = kiln_emit_scalar(b, column->field->dtype, column->filler.value);
     kiln_value *places = KILN_EMIT(b, &kiln_op_iota, NULL, kiln_emit_dim(b, limit));
     places = kiln_emit_reshape(b, places, (kiln_dim[]){limit, kiln_dim_of(1), kiln_dim_of(1)}, 3);
-    rows = kiln_emit_select(b, kiln_emit_binary(b, KILN_FN_LESS, places, count), rows, filler);
+    if (!is_filled_already(column)) {
+        rows = kiln_emit_select(b, kiln_emit_binary(b, KILN_FN_LESS, places, count), rows, filler);
+    }
     const int64_t pads[] = {0, 0, 0, column->list->length.value - limit.value, 0, 0};
     return pads[3] ? KILN_EMIT(b, &kiln_op_pad, NULL, rows, kiln_emit_ints(b, pads, 6), filler)
                    : rows;

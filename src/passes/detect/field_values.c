@@ -110,13 +110,6 @@ kiln_value *kiln_emit_for_all(const kiln_field_emitter *e, kiln_field *field) {
     }
 }
 
-static bool counts_classes(const kiln_field *field) {
-    for (int c = 0; c < field->count; c++) {
-        if (field->args[c]->kind != KILN_FIELD_NUMBER || field->args[c]->number != c) return false;
-    }
-    return true;
-}
-
 /* Places that hold no detection name row 0, so a picture with no boxes at all gets a spare one. */
 static kiln_value *emit_picked(const kiln_field_emitter *e, kiln_value *table, kiln_value *places) {
     if (!e->b->error && !kiln_dim_less(kiln_dim_of(0), table->type.dims[0])) {
@@ -128,7 +121,7 @@ static kiln_value *emit_picked(const kiln_field_emitter *e, kiln_value *table, k
 
 static kiln_value *pick_by_class(const kiln_field_emitter *e, kiln_field *field) {
     kiln_builder *b = e->b;
-    if (counts_classes(field)) {
+    if (kiln_field_is_class(field)) {
         return reshape(b, kiln_emit_cast(b, e->classes, field->dtype), kiln_dim_of(-1), 1, 1);
     }
     kiln_value *table = kiln_emit_for_all(e, field), *places = e->classes;

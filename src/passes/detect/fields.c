@@ -56,11 +56,6 @@ kiln_field *kiln_field_shared(kiln_fields *fields, kiln_value *tensor) {
                                               kiln_type_count(&tensor->type), .subject = tensor});
 }
 
-kiln_value *kiln_before_reshapes(kiln_value *value) {
-    while (kiln_producer_if(value, KILN_OP_RESHAPE)) value = value->producer->inputs[0];
-    return value;
-}
-
 /* Looks through the Slices that pick a class, and the comparison with a threshold. */
 static kiln_field *row_of(kiln_fields *fields, kiln_value *tensor, int64_t width, int depth) {
     tensor = kiln_before_reshapes(tensor);
@@ -111,6 +106,13 @@ kiln_field *kiln_field_apply(kiln_fields *fields, kiln_fn fn, kiln_dtype dtype, 
 bool kiln_field_is_true(const kiln_field *field) {
     return field && field->kind == KILN_FIELD_NUMBER && field->dtype == KILN_BOOL &&
            field->number != 0;
+}
+
+bool kiln_field_is_class(const kiln_field *field) {
+    for (int c = 0; c < field->count; c++) {
+        if (field->args[c]->kind != KILN_FIELD_NUMBER || field->args[c]->number != c) return false;
+    }
+    return field->kind == KILN_FIELD_BY_CLASS;
 }
 
 bool kiln_field_applies(const kiln_field *field, kiln_fn fn) {

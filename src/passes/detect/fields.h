@@ -58,8 +58,9 @@ kiln_field *kiln_field_both(kiln_fields *fields, kiln_field *first, kiln_field *
 kiln_field *kiln_field_by_class(kiln_fields *fields, kiln_field **parts, int count);
 
 bool kiln_field_is_true(const kiln_field *field);
+/* True for the number of the box's class. */
+bool kiln_field_is_class(const kiln_field *field);
 bool kiln_field_applies(const kiln_field *field, kiln_fn fn);
-kiln_value *kiln_before_reshapes(kiln_value *value);
 
 /* ---- Computing fields (field_values.c). Each field is emitted once. ---- */
 
