@@ -13,7 +13,6 @@ import os
 import statistics
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -50,7 +49,6 @@ Run = Callable[[int], Sequence[torch.Tensor]]
 class Case:
     model: str
     batch: int
-    build_seconds: dict[str, float] = field(default_factory=dict)
     milliseconds: dict[str, float] = field(default_factory=dict)
     errors: dict[str, float] = field(default_factory=dict)
 
@@ -83,6 +81,21 @@ def race(runs: dict[str, Run]) -> dict[str, float]:
     return {name: statistics.median(found) for name, found in times.items()}
 
 
+def engine_run(engine: tensorkiln.Engine, feeds: list[list[torch.Tensor]]) -> Run:
+    names = [port.name for port in engine.inputs]
+    named = [dict(zip(names, feed, strict=True)) for feed in feeds]
+    outputs = engine.run(named[0])
+    return lambda index: list(engine.run(named[index], out=outputs).values())
+
+
+def write_trace(runs: dict[str, Run], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for run in runs.values():
+            time_runs(run, BUFFERS)
+    profile.export_chrome_trace(str(path))
+
+
 class Contest:
     """One case, in its own process."""
 
@@ -104,21 +117,11 @@ class Contest:
 
     def build_engines(self) -> dict[str, tensorkiln.Engine]:
         shapes = {name: array.shape for name, array in self.feed.items()}
-        engines = {}
-        for family in [None, *self.options.kernels]:
-            name = f"Kiln {family}" if family else "Kiln"
-            with exclusively(self.options.models, "tuning"):
-                start = time.perf_counter()
-                engines[name] = tensorkiln.build(
-                    self.path, "fp16", "cuda", shapes=shapes, kernels=family
-                )
-                self.case.build_seconds[name] = time.perf_counter() - start
-        return engines
-
-    def engine_run(self, engine: tensorkiln.Engine, feeds: list[list[torch.Tensor]]) -> Run:
-        named = [dict(zip(self.feed, feed, strict=True)) for feed in feeds]
-        outputs = engine.run(named[0])
-        return lambda index: list(engine.run(named[index], out=outputs).values())
+        build = functools.partial(
+            tensorkiln.build, self.path, "fp16", "cuda", shapes=shapes, effort=self.options.effort
+        )
+        others = {f"Kiln {family}": build(kernels=family) for family in self.options.kernels}
+        return {"Kiln": build(), **others}
 
     def error_of(self, run: Run, expected: Sequence[np.ndarray]) -> float:
         pairs = zip(run(1), expected, strict=True)
@@ -149,12 +152,14 @@ class Contest:
             peers["torch.compile"] = gpu_peers.compiled(self.model.module, await_turn)
             peers["torch.compile"](*feeds[0])
         await_turn()
-        runs = {name: self.engine_run(engine, feeds) for name, engine in engines.result().items()}
+        runs = {name: engine_run(engine, feeds) for name, engine in engines.result().items()}
         runs |= {name: gpu_peers.replayed(forward, feeds) for name, forward in peers.items()}
         self.case.errors = {
             name: self.error_of(run, expected.result()) for name, run in runs.items()
         }
         self.case.milliseconds = race(runs)
+        if self.options.traces:
+            write_trace(runs, self.options.traces / f"{self.case.model}-{self.case.batch}.json")
         parent.send(self.case)
 
 
@@ -193,15 +198,14 @@ def report(case: Case) -> bool:
     """Prints the case's rows, and returns whether Kiln ran and was right."""
     start = f"| {case.model} | {case.batch} |"
     if not case.milliseconds:
-        print(f"{start} failed | | | | |", flush=True)
+        print(f"{start} failed | | | |", flush=True)
         return False
     best_peer = min((case.milliseconds[p] for p in PEERS if p in case.milliseconds), default=None)
     for name, milliseconds in case.milliseconds.items():
         lead = f"{best_peer / milliseconds:.2f}" if best_peer else ""
-        build = f"{case.build_seconds[name]:.1f}" if name in case.build_seconds else ""
-        figures = f"{milliseconds:.3f} | {lead} | {case.errors[name]:.1e} | {build}"
+        figures = f"{milliseconds:.3f} | {lead} | {case.errors[name]:.1e}"
         print(f"{start} {name} | {figures} |", flush=True)
-    return all(case.errors[name] <= TOLERANCE for name in case.build_seconds)
+    return all(error <= TOLERANCE for name, error in case.errors.items() if name not in PEERS)
 
 
 def cases_of(text: str) -> list[Case]:
@@ -215,6 +219,8 @@ def parse_options() -> argparse.Namespace:
     add("cases", nargs="*", type=cases_of, metavar="MODEL:BATCHES", help=" ".join(SUITE))
     add("--peers", nargs="*", choices=PEERS, default=PEERS, help="default: both")
     add("--kernels", nargs="+", default=[], metavar="FAMILY", help="time these families too")
+    add("--effort", type=int, help="Kiln's, from 0 to 3")
+    add("--traces", type=Path, help="the folder for Chrome traces of the kernels")
     add("--models", type=Path, help="the folder that keeps the exported models")
     add("--jobs", type=int, default=os.cpu_count(), help="cases to compile at once")
     add("--json", type=Path, help="write the figures here too")
@@ -225,8 +231,8 @@ def main() -> int:
     options = parse_options()
     cases = [case for group in options.cases or map(cases_of, SUITE) for case in group]
     options.compile_threads = max(1, min(options.jobs // len(cases), 4))
-    print("| Model | Batch | Runtime | ms | Best peer / this | Error | Build, s |")
-    print("| --- | --- | --- | --- | --- | --- | --- |", flush=True)
+    print("| Model | Batch | Runtime | ms | Best peer / this | Error |")
+    print("| --- | --- | --- | --- | --- | --- |", flush=True)
     results, all_passed = [], True
     with tempfile.TemporaryDirectory() as scratch:
         options.models = options.models or Path(scratch)

@@ -165,6 +165,20 @@ class Layers:
         y = self.reshape(self.op("Transpose", y, perm=[0, 2, 1, 3]), 0, 0, heads * depth)
         self.outputs.append(self.linear(y, heads * depth, 8))
 
+    def slice(self, x, axis, start, end, step=1):
+        return self.op("Slice", x, *(self.constant([n]) for n in (start, end, axis, step)))
+
+    def formula(self):
+        """Steps that move and combine elements, around one that must stay apart."""
+        lines, length = self.pick(9, 40), self.pick(12, 36)
+        x = self.op("Softmax", self.input(lines, length))
+        left, right = self.slice(x, 2, 0, length // 3), self.slice(x, 2, -1, -99, -3)
+        y = self.op("Mul", self.op("Sub", left, right), self.weight(lines, 1))
+        y = self.op("Concat", y, self.op("Sigmoid", y), self.input(lines, 5), axis=2)
+        y = self.op("Transpose", self.reshape(y, 0, -1, lines), perm=[0, 2, 1])
+        z = self.op("Expand", self.input(1, 1), self.constant([1, lines, 3]))
+        self.outputs.append(self.op("Concat", self.activated(y), z, axis=2))
+
 
 KINDS = (
     "convolution",
@@ -175,6 +189,7 @@ KINDS = (
     "bottleneck",
     "matmul",
     "attention",
+    "formula",
 )
 
 

@@ -7,8 +7,7 @@
 typedef void kiln_cuda_write_fn(const kiln_cuda_writer *w);
 
 /* pointwise.c */
-kiln_cuda_write_fn kiln_cuda_write_elementwise, kiln_cuda_write_pointwise, kiln_cuda_write_iota,
-    kiln_cuda_write_random;
+kiln_cuda_write_fn kiln_cuda_write_pointwise, kiln_cuda_write_iota, kiln_cuda_write_random;
 /* movement.c */
 kiln_cuda_write_fn kiln_cuda_write_transpose, kiln_cuda_write_expand, kiln_cuda_write_slice,
     kiln_cuda_write_concat, kiln_cuda_write_pad;

@@ -12,7 +12,7 @@ typedef struct plain_operator {
 enum { WEIGHTS = 1 << 1, BIAS = 1 << 2 };
 
 static const plain_operator operators[KILN_OP_ID_LIMIT] = {
-    [KILN_OP_ELEMENTWISE] = {kiln_cuda_write_elementwise, true},
+    [KILN_OP_ELEMENTWISE] = {kiln_cuda_write_pointwise, true},
     [KILN_OP_POINTWISE] = {kiln_cuda_write_pointwise, true},
     [KILN_OP_TRANSPOSE] = {kiln_cuda_write_transpose, true},
     [KILN_OP_EXPAND] = {kiln_cuda_write_expand, true},

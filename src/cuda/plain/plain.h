@@ -3,6 +3,7 @@
 #define KILN_CUDA_PLAIN_PLAIN_H
 
 #include "cuda/provider.h"
+#include "ir/program.h"
 
 typedef struct kiln_cuda_writer {
     const kiln_cuda_target *target;
@@ -24,5 +25,7 @@ bool kiln_cuda_plain_takes_pitch(const kiln_step *step, const kiln_slot *slot);
 bool kiln_cuda_lies_at(const kiln_slot *part, const kiln_slot *whole, size_t offset);
 /* kiln_slice_resolve() for a step. */
 void kiln_cuda_slice_bounds(const kiln_step *step, int64_t *out_starts, int64_t *out_steps);
+/* What a Pointwise or an Elementwise step computes. The result may point to `lone`. */
+kiln_program kiln_cuda_program_of(const kiln_step *step, kiln_instruction *lone);
 
 #endif

@@ -1,22 +1,23 @@
 /* Operators that compute each element on its own. */
 #include "cuda/plain/map.h"
 
-static void launch_program(const kiln_cuda_writer *w, const kiln_program *program) {
-    kiln_cuda_map map;
-    kiln_cuda_map_start(w, &map);
-    for (int i = 0; i < program->operand_count; i++) kiln_cuda_map_add(&map, w->step->inputs[i]);
-    kiln_cuda_map_program(w, &map, program, KILN_DTYPE_NONE);
-    kiln_cuda_launch_map(w, &map, "pointwise");
-}
-
-void kiln_cuda_write_elementwise(const kiln_cuda_writer *w) {
-    const kiln_elementwise_attrs *attrs = w->step->node->attrs;
-    kiln_instruction instruction = {attrs->fn, w->step->outputs[0]->view.dtype, {0, 1, 2}};
-    launch_program(w, &(kiln_program){kiln_fn_arity(attrs->fn), 1, &instruction});
+kiln_program kiln_cuda_program_of(const kiln_step *step, kiln_instruction *lone) {
+    if (step->node->op->id == KILN_OP_POINTWISE) {
+        return ((const kiln_pointwise_attrs *)step->node->attrs)->program;
+    }
+    const kiln_elementwise_attrs *attrs = step->node->attrs;
+    *lone = (kiln_instruction){attrs->fn, step->outputs[0]->view.dtype, {0, 1, 2}};
+    return (kiln_program){kiln_fn_arity(attrs->fn), 1, lone};
 }
 
 void kiln_cuda_write_pointwise(const kiln_cuda_writer *w) {
-    launch_program(w, &((const kiln_pointwise_attrs *)w->step->node->attrs)->program);
+    kiln_instruction lone;
+    kiln_program program = kiln_cuda_program_of(w->step, &lone);
+    kiln_cuda_map map;
+    kiln_cuda_map_start(w, &map);
+    for (int i = 0; i < program.operand_count; i++) kiln_cuda_map_add(&map, w->step->inputs[i]);
+    kiln_cuda_map_program(w, &map, &program, KILN_DTYPE_NONE);
+    kiln_cuda_launch_map(w, &map, "pointwise");
 }
 
 void kiln_cuda_write_iota(const kiln_cuda_writer *w) {

@@ -1,0 +1,139 @@
+#include "cuda/formula/chain.h"
+
+#include <string.h>
+
+#include "cuda/plain/plain.h"
+#include "ops/ops.h"
+
+/* A step that has several readers is computed anew for each, so the code can double with a step. */
+enum { MOST_EVALUATIONS = 256, MOST_OPERANDS = 16 };
+
+int kiln_chain_operand_count(const kiln_step *step) {
+    switch (step->node->op->id) {
+    case KILN_OP_IOTA: return 0;
+    case KILN_OP_TRANSPOSE:
+    case KILN_OP_EXPAND:
+    case KILN_OP_SLICE: return 1;
+    case KILN_OP_ELEMENTWISE:
+    case KILN_OP_POINTWISE:
+    case KILN_OP_CONCAT: return step->node->input_count;
+    default: return -1;
+    }
+}
+
+static bool has_short_indices(const kiln_slot *slot) {
+    const kiln_shape *shape = &slot->view.shape;
+    int64_t lines = shape->rank ? kiln_shape_product(shape, 0, shape->rank - 1) : 1;
+    return lines * kiln_cuda_pitch(slot) <= INT32_MAX / 2;
+}
+
+static bool can_join(const kiln_step *step) {
+    int count = kiln_chain_operand_count(step);
+    for (int i = 0; i < count; i++) {
+        if (!has_short_indices(step->inputs[i])) return false;
+    }
+    return count >= 0 && count <= MOST_OPERANDS && has_short_indices(step->outputs[0]);
+}
+
+static const kiln_slot *viewed(const kiln_slot *slot) {
+    return slot->producer ? NULL : slot->parent;
+}
+
+static const kiln_step *origin_of(const kiln_slot *slot) {
+    while (viewed(slot)) slot = viewed(slot);
+    return slot->producer;
+}
+
+int kiln_chain_find(const kiln_chain *chain, const kiln_slot *slot) {
+    const kiln_step *origin = origin_of(slot);
+    for (int i = 0; i < chain->count; i++) {
+        if (chain->steps[i] == origin) return i;
+    }
+    return -1;
+}
+
+/* Each view is a use of what it views. So the chain is all that reads a step if its reads, with
+ * the views that they pass through, add up to the uses of all those slots. */
+static bool is_only_reader(const kiln_chain *chain, const kiln_step *step) {
+    const kiln_slot *met[KILN_CHAIN_STEPS];
+    int met_count = 0, uses = 0, reads = 0;
+    for (int s = 0; s < chain->count; s++) {
+        for (int i = 0; i < kiln_chain_operand_count(chain->steps[s]); i++) {
+            const kiln_slot *slot = chain->steps[s]->inputs[i];
+            if (origin_of(slot) != step) continue;
+            for (; slot; slot = viewed(slot)) {
+                int place = 0;
+                while (place < met_count && met[place] != slot) place++;
+                reads++;
+                if (place < met_count) break;
+                if (met_count == KILN_CHAIN_STEPS) return false;
+                met[met_count++] = slot;
+                uses += slot->use_count;
+            }
+        }
+    }
+    return uses == reads;
+}
+
+/* The last step before `index` whose result the chain reads. */
+static const kiln_step *next_source(const kiln_chain *chain, int index) {
+    const kiln_step *latest = NULL;
+    for (int s = 0; s < chain->count; s++) {
+        for (int i = 0; i < kiln_chain_operand_count(chain->steps[s]); i++) {
+            const kiln_step *step = origin_of(chain->steps[s]->inputs[i]);
+            if (step && step->index < index && (!latest || step->index > latest->index)) {
+                latest = step;
+            }
+        }
+    }
+    return latest;
+}
+
+static int reads_of(const kiln_step *reader, const kiln_step *step) {
+    int count = 0;
+    for (int i = 0; i < kiln_chain_operand_count(reader); i++) {
+        count += origin_of(reader->inputs[i]) == step;
+    }
+    return count;
+}
+
+static void grow(kiln_chain *chain) {
+    int evaluations[KILN_CHAIN_STEPS] = {1}, total = 1;
+    const kiln_step *step = chain->steps[0];
+    while (chain->count < KILN_CHAIN_STEPS && (step = next_source(chain, step->index))) {
+        if (!can_join(step) || !is_only_reader(chain, step)) continue;
+        int own = 0;
+        for (int s = 0; s < chain->count; s++) {
+            own += evaluations[s] * reads_of(chain->steps[s], step);
+        }
+        if (total + own > MOST_EVALUATIONS) continue;
+        total += own;
+        evaluations[chain->count] = own;
+        chain->steps[chain->count++] = step;
+    }
+}
+
+/* True for a Slice or a Concat that needs no kernel and reads nothing from the chain. */
+static bool is_free(const kiln_chain *chain, const kiln_step *step) {
+    const kiln_slot *memory = kiln_slot_root(step->outputs[0], NULL);
+    int count = kiln_chain_operand_count(step);
+    for (int i = 0; i < count; i++) {
+        const kiln_slot *input = step->inputs[i];
+        if (kiln_slot_root(input, NULL) != memory || kiln_chain_find(chain, input) >= 0) {
+            return false;
+        }
+    }
+    int id = step->node->op->id;
+    return id == KILN_OP_SLICE || id == KILN_OP_CONCAT;
+}
+
+bool kiln_chain_of(const kiln_step *last, kiln_chain *out) {
+    *out = (kiln_chain){{last}, 1};
+    if (!can_join(last)) return false;
+    grow(out);
+    for (int s = out->count - 1; s > 0; s--) {
+        if (!is_free(out, out->steps[s])) continue;
+        memmove(&out->steps[s], &out->steps[s + 1], (size_t)(--out->count - s) * sizeof(void *));
+    }
+    return out->count > 1;
+}

@@ -1,0 +1,24 @@
+/* Steps that find each element of their result from single elements of their inputs, gathered so
+ * that one kernel can run them all: formula.c. */
+#ifndef KILN_CUDA_FORMULA_CHAIN_H
+#define KILN_CUDA_FORMULA_CHAIN_H
+
+#include "runtime/plan.h"
+
+enum { KILN_CHAIN_STEPS = 48 };
+
+/* The last step comes first. The others are in falling order, and only the chain reads them. */
+typedef struct kiln_chain {
+    const kiln_step *steps[KILN_CHAIN_STEPS];
+    int count;
+} kiln_chain;
+
+/* The largest chain that ends in `last`. False if there is nothing to gain from one. */
+bool kiln_chain_of(const kiln_step *last, kiln_chain *out);
+
+/* The step's first inputs hold its data, and any others its sizes. */
+int kiln_chain_operand_count(const kiln_step *step);
+/* The place in the chain of the step that computes `slot`, or what it is a view of; else -1. */
+int kiln_chain_find(const kiln_chain *chain, const kiln_slot *slot);
+
+#endif
