@@ -70,7 +70,7 @@ lint: configure $(call packages,lint)
 
 format: $(call packages,lint)
 	@scripts/need git clang-format
-	git ls-files -z '*.[ch]' '*.cpp' '*.cuh' | xargs -0 clang-format -i
+	git ls-files -z '*.[ch]' '*.[ch]pp' '*.cuh' | xargs -0 clang-format -i
 	$(PYTHON) -m ruff format
 
 clean:

@@ -2,39 +2,19 @@
 //
 //     cmake -S . -B build && cmake --build build
 //     kiln build ../digits/digits.onnx -o digits.engine && build/workers digits.engine
-#include <kiln/kiln.h>
+#include "handles.hpp"
 
 #include <algorithm>
 #include <future>
 #include <iostream>
-#include <memory>
 #include <stdexcept>
 #include <vector>
 
 namespace {
 
-using Engine = std::unique_ptr<kiln_engine, decltype(&kiln_engine_release)>;
-using Context = std::unique_ptr<kiln_context, decltype(&kiln_context_destroy)>;
-
-void check(kiln_error *error) {
-    std::unique_ptr<kiln_error, decltype(&kiln_error_free)> owned(error, kiln_error_free);
-    if (owned) throw std::runtime_error(kiln_error_message(error));
-}
-
-Engine open_engine(const char *path) {
-    kiln_engine_options options{};
-    options.struct_size = sizeof options;
-    options.threads = 1; // For each context: the workers are the parallelism here.
-    kiln_engine *engine;
-    check(kiln_engine_open(path, &options, &engine));
-    return {engine, kiln_engine_release};
-}
-
 // Reads `batch` pictures of an upright stroke, and returns the digit seen in the last.
 long read_strokes(kiln_engine *engine, int64_t batch) {
-    kiln_context *created;
-    check(kiln_context_create(engine, &created));
-    Context context(created, kiln_context_destroy);
+    Context context = create_context(engine);
 
     std::vector<float> pixels(batch * 64), scores(batch * 10);
     for (size_t i = 0; i < pixels.size(); i++) pixels[i] = i % 8 == 3 || i % 8 == 4 ? 16 : 0;
@@ -54,7 +34,9 @@ long read_strokes(kiln_engine *engine, int64_t batch) {
 
 int main(int argc, char **argv) try {
     if (argc != 2) throw std::invalid_argument("usage: workers digits.engine");
-    Engine engine = open_engine(argv[1]);
+    kiln_engine_options options{};
+    options.threads = 1; // For each context: the workers are the parallelism here.
+    Engine engine = open_engine(argv[1], options);
     std::vector<std::future<long>> workers;
     for (int batch = 1; batch <= 4; batch++) {
         workers.push_back(std::async(std::launch::async, read_strokes, engine.get(), batch));

@@ -238,6 +238,11 @@ kiln_error *kiln_record_detection(kiln_graph *graph) {
             general == 1 ? "runs" : "operators run", general == 1 ? "it" : "them");
     }
     if (!fused) return NULL;
-    return kiln_graph_add_fact(graph, "detector", "fast path: NMS, sorting and padding are %s",
-                               fused == 1 ? "one Detect operator" : "one Detect operator a stage");
+    const char *form = fused == 1 ? "operator" : "operators";
+    if (count_nodes(graph, &kiln_op_top_k)) {
+        return kiln_graph_add_fact(graph, "detector",
+                                   "general path for sorting; NMS is %zu Detect %s", fused, form);
+    }
+    return kiln_graph_add_fact(
+        graph, "detector", "fast path: NMS, sorting and padding are %zu Detect %s", fused, form);
 }
