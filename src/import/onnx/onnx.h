@@ -13,8 +13,4 @@ KILN_MUST_USE kiln_error *kiln_onnx_import(kiln_import_request *request, kiln_gr
 /* True for an operator of the list below, and for a plugin. */
 bool kiln_onnx_supports(const char *name);
 
-/* The operators that the importer takes, in no order; NULL past the last. Those outside the default
- * domain are named like "com.microsoft.Attention". */
-const char *kiln_onnx_operator_name(size_t index);
-
 #endif

@@ -21,15 +21,6 @@ bool kiln_onnx_supports(const char *name) {
     return kiln_onnx_find_rule(name) != NULL;
 }
 
-const char *kiln_onnx_operator_name(size_t index) {
-    for (size_t i = 0; i < KILN_COUNT_OF(families); i++) {
-        for (const kiln_onnx_rule *rule = families[i]; rule->name; rule++) {
-            if (index-- == 0) return rule->name;
-        }
-    }
-    return NULL;
-}
-
 bool kiln_onnx_check_rank(const kiln_onnx_call *c, int input, int lowest, int highest) {
     const kiln_type *type = &c->inputs[input]->type;
     if (type->rank >= lowest && type->rank <= highest) return true;

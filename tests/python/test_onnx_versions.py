@@ -1,0 +1,91 @@
+"""Operators whose meaning or operands changed between opsets."""
+
+import numpy as np
+import pytest
+
+from support import compare, make_model, node, random
+
+X = random(2, 3, 4, 5)
+WEIGHTS = {
+    "channels": np.abs(random(3, seed=1)) + 0.1,
+    "slopes": random(3, 1, 1),
+    "scales": np.float32([1, 1, 1.5, 2.6]),
+    "nothing": np.float32([]),
+    "one": np.int64([1]),
+    "last": np.int64([-1]),
+    "three": np.int64([3]),
+    "parts": np.int64([1, 2]),
+    "pads": np.int64([0, 0, 1, 2, 0, 0, 2, 1]),
+    "half": np.float32(0.5),
+    "places": np.int64([[[[2]], [[0]]]]),
+    "updates": random(1, 2, 1, 1),
+    "grid": random(2, 3, 3, 2),
+    "boxes": np.float32([[0.2, 0.4, 3.1, 2.5]]),
+}
+CASES = [
+    ("Softmax", "x", "y", (7, 11, 13), {}),
+    ("Softmax", "x", "y", (7, 11, 13), {"axis": 2}),
+    ("LogSoftmax", "x", "y", (7, 12, 13), {"axis": 1}),
+    ("Hardmax", "x", "y", (7, 12, 13), {"axis": 1}),
+    ("Clip", "x", "y", (7, 10), {"min": -0.5}),
+    ("Clip", "x half", "y", (11, 13), {}),
+    ("Pad", "x", "y", (7, 10), {"pads": [0, 0, 1, -1, 0, 0, 2, 1], "value": 2.0}),
+    ("Pad", "x pads", "y", (11, 18, 21), {"mode": "reflect"}),
+    ("Pad", "x pads", "y", (19,), {"mode": "wrap"}),
+    ("Slice", "x", "y", (7, 9), {"starts": [1, -3], "ends": [99, -1], "axes": [1, 3]}),
+    ("Slice", "x three one last last", "y", (11, 13), {}),
+    ("Split", "x", "y z", (7, 11), {"axis": 1, "split": [1, 2]}),
+    ("Split", "x", "y z", (7, 13), {"axis": 2}),
+    ("Split", "x parts", "y z", (13, 18), {"axis": 1}),
+    ("Split", "x", "y z", (18,), {"axis": 3, "num_outputs": 2}),
+    ("Unsqueeze", "x", "y", (7, 11), {"axes": [4, 0]}),
+    ("Unsqueeze", "x last", "y", (13,), {}),
+    ("ReduceSum", "x", "y", (7, 11), {"axes": [1], "keepdims": 0}),
+    ("ReduceSum", "x one", "y", (13,), {}),
+    ("ReduceSum", "x", "y", (13,), {"noop_with_empty_axes": 1}),
+    ("ReduceMax", "x", "y", (7, 13, 17), {"axes": [1, 3]}),
+    ("ReduceL2", "x last", "y", (18,), {}),
+    ("TopK", "x", "y z", (7, 9), {"k": 2}),
+    ("TopK", "x three", "y z", (10,), {"axis": 2}),
+    ("TopK", "x three", "y z", (11,), {"largest": 0}),
+    ("Upsample", "x", "y", (7,), {"scales": [1.0, 1.0, 2.0, 3.0]}),
+    ("Upsample", "x scales", "y", (9,), {}),
+    ("Upsample", "x scales", "y", (9,), {"mode": "linear"}),
+    ("Resize", "x scales", "y", (10,), {}),
+    ("Resize", "x scales", "y", (10,), {"mode": "linear"}),
+    ("Resize", "x nothing scales", "y", (11, 13, 18, 19), {}),
+    ("Resize", "x nothing scales", "y", (11, 18), {"mode": "cubic"}),
+    (
+        "Resize",
+        "x nothing scales",
+        "y",
+        (11,),
+        {"coordinate_transformation_mode": "tf_half_pixel_for_nn"},
+    ),
+    ("BatchNormalization", "x" + " channels" * 4, "y", (7, 9, 14, 15), {}),
+    ("PRelu", "x slopes", "y", (7, 9, 16), {}),
+    ("Dropout", "x", "y", (7, 10), {"ratio": 0.3}),
+    ("Dropout", "x half", "y", (12, 13), {}),
+    ("Scatter", "x places updates", "y", (9, 10), {"axis": 2}),
+    ("AveragePool", "x", "y", (7, 11, 19), {"kernel_shape": [3, 2], "pads": [1, 1, 1, 0]}),
+    ("MaxPool", "x", "y z", (8, 12), {"kernel_shape": [2, 2], "storage_order": 1}),
+    (
+        "MaxPool",
+        "x",
+        "y",
+        (10, 12, 22),
+        {"kernel_shape": [3, 2], "strides": [2, 2], "ceil_mode": 1},
+    ),
+    ("GridSample", "x grid", "y", (16,), {"mode": "bicubic"}),
+    ("GridSample", "x grid", "y", (20,), {"mode": "cubic"}),
+    ("RoiAlign", "x boxes one", "y", (10, 16), {"output_height": 2, "output_width": 3}),
+    ("GroupNormalization", "x channels channels", "y", (21,), {"num_groups": 1}),
+]
+
+
+@pytest.mark.parametrize(("op", "inputs", "outputs", "opsets", "attributes"), CASES, ids=str)
+def test_each_version_keeps_its_own_meaning(op, inputs, outputs, opsets, attributes, device):
+    weights = {name: WEIGHTS[name] for name in inputs.split()[1:]}
+    for opset in opsets:
+        nodes = [node(op, inputs, outputs, **attributes)]
+        compare(make_model(nodes, {"x": X}, outputs, weights, opset), {"x": X}, device=device)
