@@ -112,6 +112,7 @@ kiln_error *kiln_engine_start(kiln_engine *engine, kiln_device_choice device, in
         .cache = engine->contents.cache,
         .effort = (int)(engine->effort ? engine->effort : KILN_EFFORT_NORMAL) - KILN_EFFORT_NONE,
         .is_building = is_building,
+        .allows_bf16 = engine->contents.precision == KILN_PRECISION_BF16,
     };
     kiln_device *opened = NULL;
     KILN_TRY(backend->open(&setup, &opened));

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include "base/integer.h"
@@ -19,9 +20,10 @@ unsigned kiln_cpu_features(void) {
         return KILN_ISA_AVX2;
     }
     return KILN_ISA_AVX2 | KILN_ISA_AVX512 |
+           (__builtin_cpu_supports("avx512vnni") ? KILN_ISA_AVX512_VNNI : 0) |
            (__builtin_cpu_supports("avx512bf16") ? KILN_ISA_AVX512_BF16 : 0);
 #elif defined(__aarch64__)
-    return KILN_ISA_NEON;
+    return KILN_ISA_NEON | (getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? KILN_ISA_NEON_DOT : 0);
 #else
     return 0;
 #endif

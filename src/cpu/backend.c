@@ -12,12 +12,17 @@
 
 const kiln_cpu_family kiln_cpu_families[] = {
 #if defined(__x86_64__)
-    {"avx512", KILN_ISA_AVX512, &kiln_f32_kernels_avx512},
-    {"avx2", KILN_ISA_AVX2, &kiln_f32_kernels_avx2},
+    {"avx512_bf16", KILN_ISA_AVX512_VNNI | KILN_ISA_AVX512_BF16, &kiln_f32_kernels_avx512,
+     &kiln_i8_multiplier_avx512_vnni, &kiln_bf16_multiplier_avx512},
+    {"avx512_vnni", KILN_ISA_AVX512_VNNI, &kiln_f32_kernels_avx512,
+     &kiln_i8_multiplier_avx512_vnni},
+    {"avx512", KILN_ISA_AVX512, &kiln_f32_kernels_avx512, &kiln_i8_multiplier_avx512},
+    {"avx2", KILN_ISA_AVX2, &kiln_f32_kernels_avx2, &kiln_i8_multiplier_avx2},
 #elif defined(__aarch64__)
-    {"neon", KILN_ISA_NEON, &kiln_f32_kernels_neon},
+    {"neon_dot", KILN_ISA_NEON_DOT, &kiln_f32_kernels_neon, &kiln_i8_multiplier_neon_dot},
+    {"neon", KILN_ISA_NEON, &kiln_f32_kernels_neon, &kiln_i8_multiplier_neon},
 #endif
-    {"scalar", 0, &kiln_f32_kernels_scalar},
+    {"scalar", 0, &kiln_f32_kernels_scalar, &kiln_i8_multiplier_scalar},
     {"reference", 0, NULL},
     {NULL}};
 
@@ -26,6 +31,7 @@ struct kiln_device {
     kiln_log log;
     int threads;
     uint64_t workspace;
+    bool allows_bf16;
     atomic_bool has_reported_workspace;
 };
 
@@ -59,6 +65,7 @@ static kiln_error *open_device(const kiln_device_setup *setup, kiln_device **out
     if (!device) return kiln_out_of_memory();
     device->family = family;
     device->log = setup->log;
+    device->allows_bf16 = setup->allows_bf16;
     device->threads =
         setup->threads ? setup->threads : (int)kiln_min(kiln_available_threads(), KILN_MAX_THREADS);
     if (!family->kernels) device->threads = 1;
@@ -89,8 +96,11 @@ static kiln_error *create_session(kiln_device *device, kiln_session **out_sessio
         kiln_team_destroy(team);
         return kiln_out_of_memory();
     }
+    const kiln_cpu_family *family = device->family;
     *session =
-        (kiln_session){device, {device->family->kernels, team, device->threads, device->workspace}};
+        (kiln_session){device,
+                       {family->kernels, family->bytes, device->allows_bf16 ? family->bf16 : NULL,
+                        team, device->threads, device->workspace}};
     return NULL;
 }
 

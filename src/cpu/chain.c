@@ -17,7 +17,7 @@ enum {
 typedef struct link {
     kiln_cpu_job *job;
     kiln_cpu_window window;
-    int64_t line_size; /* Of its output, in floats. */
+    int64_t line_size; /* Of its output, in bytes. */
     size_t buffer;
 } link;
 
@@ -36,7 +36,9 @@ static bool can_link(const kiln_cpu_job *job) {
 
 static link link_for(kiln_cpu_job *job) {
     const kiln_cpu_window window = kiln_cpu_window_of(job);
-    return (link){job, window, window.x.out * window.out_channels};
+    return (link){job, window,
+                  window.x.out * window.out_channels *
+                      (int64_t)kiln_dtype_size(job->outputs[0].dtype)};
 }
 
 static size_t weight_size(const kiln_cpu_job *job) {
@@ -55,17 +57,16 @@ static kiln_cpu_job *feeder_of(const kiln_cpu_job *job) {
 }
 
 static int64_t lines_read(const link *reader, int64_t lines) {
-    const kiln_cpu_axis *y = &reader->window.y;
-    return kiln_min((lines - 1) * y->stride + (y->kernel - 1) * y->dilation + 1, y->in);
+    return kiln_cpu_most_cells_under(&reader->window.y, lines);
 }
 
 static int64_t buffer_bytes(const kiln_cpu_chain *chain, int64_t lines) {
-    int64_t floats = 0;
+    int64_t bytes = 0;
     for (int i = 1; i < chain->count; i++) {
         lines = lines_read(&chain->links[i - 1], lines);
-        floats += lines * chain->links[i].line_size;
+        bytes += lines * chain->links[i].line_size;
     }
-    return floats * (int64_t)sizeof(float);
+    return bytes;
 }
 
 /* Each task computes the lines around its band again. That may be an eighth of the work. */
@@ -112,7 +113,7 @@ static bool reserve_buffers(kiln_cpu_chain *chain) {
     for (int i = 1; i < chain->count; i++) {
         lines = lines_read(&chain->links[i - 1], lines);
         chain->links[i].buffer =
-            kiln_cpu_reserve_private(&sized, lines * chain->links[i].line_size, sizeof(float));
+            kiln_cpu_reserve_private(&sized, lines * chain->links[i].line_size, 1);
     }
     if (kiln_cpu_scratch_size(&sized) > host->machine->workspace) return false;
     host->private_size = sized.private_size;
@@ -144,34 +145,31 @@ typedef struct pull {
     kiln_range held[MOST_LINKS]; /* The lines of that image in each link's buffer. */
 } pull;
 
-static const float *provide(pull *p, int index, kiln_range lines);
+static const void *provide(pull *p, int index, kiln_range lines);
 
 /* Computes some lines of the current image. `y` is where line 0 of image 0 would be. */
 static void compute(pull *p, int index, kiln_range lines, void *y) {
     const link *own = &p->chain->links[index];
     const kiln_cpu_axis *axis = &own->window.y;
-    const float *x = own->job->inputs[0].data;
-    if (index + 1 < p->chain->count) {
-        int64_t first = kiln_min(kiln_max(kiln_cpu_cell(axis, lines.first, 0), 0), axis->in);
-        int64_t end = kiln_min(kiln_cpu_cell(axis, lines.end - 1, axis->kernel - 1) + 1, axis->in);
-        x = provide(p, index + 1, (kiln_range){first, kiln_max(first, end)});
-    }
+    const void *x = index + 1 < p->chain->count
+                        ? provide(p, index + 1, kiln_cpu_cells_under(axis, lines))
+                        : own->job->inputs[0].data;
     const int64_t base = p->image * axis->out;
     own->job->op->run_band(own->job, &(kiln_cpu_band){x, y, base + lines.first, base + lines.end},
                            p->thread);
 }
 
 /* Slides a link's buffer down to `lines`, and returns where line 0 of image 0 would be. */
-static const float *provide(pull *p, int index, kiln_range lines) {
+static const void *provide(pull *p, int index, kiln_range lines) {
     const link *own = &p->chain->links[index];
-    float *buffer = kiln_cpu_private(own->job, p->thread, own->buffer);
+    char *buffer = kiln_cpu_private(own->job, p->thread, own->buffer);
     const kiln_range held = p->held[index];
     const int64_t kept = kiln_max(held.end - lines.first, 0);
     if (kept && held.first < lines.first) {
         memmove(buffer, buffer + (lines.first - held.first) * own->line_size,
-                (size_t)(kept * own->line_size) * sizeof(float));
+                (size_t)(kept * own->line_size));
     }
-    float *origin = buffer - (p->image * own->window.y.out + lines.first) * own->line_size;
+    char *origin = buffer - (p->image * own->window.y.out + lines.first) * own->line_size;
     if (lines.first + kept < lines.end)
         compute(p, index, (kiln_range){lines.first + kept, lines.end}, origin);
     p->held[index] = lines;

@@ -1,5 +1,6 @@
 /* The bias and the epilogue of Conv, ConvTranspose and MatMul. The output is seen as rows of its
- * last axis. Kernels apply a leading residual and bounds; a program does the rest in the cache. */
+ * last axis. Kernels apply a leading residual and bounds, and to sums of bytes their scales too; a
+ * program does the rest in the cache. */
 #ifndef KILN_CPU_EPILOGUE_H
 #define KILN_CPU_EPILOGUE_H
 
@@ -8,16 +9,29 @@
 /* For kiln_cpu_operator: the weights and the bias have no pitch. */
 enum { KILN_CPU_WEIGHT_INPUTS = 1 << 1 | 1 << 2 };
 
+/* The most rows that a kernel finishes before the rest is done for them. */
+enum { KILN_CPU_MOST_ROWS = 264 };
+
+/* An input with a number for each column or one for all; or else, if `input` is 0, `number`. */
+typedef struct kiln_cpu_numbers {
+    int input;
+    float number;
+} kiln_cpu_numbers;
+
 typedef struct kiln_cpu_epilogue {
     int residual; /* The input that is added first; 0 if none. */
     float low, high;
+    kiln_cpu_numbers scale, shift, residual_scale; /* For bytes. */
     bool has_rest;
-    bool has_own_sums; /* The output is not float32, so the sums lie in scratch. */
+    /* The output is not float32, so the rest reads the sums from scratch: a shared copy of the
+     * whole tensor, or for bytes a private strip. */
+    bool has_own_sums;
     size_t sums_offset;
     kiln_cpu_program rest;
 } kiln_cpu_epilogue;
 
-/* False unless input 0 is float32, and the weights, the bias and the program suit the kernels. */
+/* False unless input 0 is float32 or bytes, and the weights, the bias and the program suit the
+ * kernels. */
 bool kiln_cpu_prepare_epilogue(kiln_cpu_job *job, const kiln_program *program,
                                kiln_cpu_epilogue *out);
 
@@ -26,6 +40,8 @@ typedef struct kiln_cpu_target {
     float *sums;
     int64_t pitch;
     kiln_finish finish;
+    kiln_rescaling rescaling; /* For bytes, in place of those three. */
+    float *strip;             /* If it is set, the rescaling gives its results there. */
     const kiln_cpu_kernels *kernels;
     const kiln_cpu_program *rest; /* Or NULL. */
     void *tensors[KILN_CPU_MAX_TENSORS];
@@ -33,7 +49,7 @@ typedef struct kiln_cpu_target {
 
 /* `y` stands for the output's address. */
 kiln_cpu_target kiln_cpu_bind_target(const kiln_cpu_job *job, const kiln_cpu_epilogue *epilogue,
-                                     void *y);
+                                     void *y, int thread);
 
 /* Bare sums. */
 kiln_cpu_target kiln_cpu_plain_target(float *sums, int64_t pitch);
@@ -47,11 +63,10 @@ static inline kiln_finish kiln_cpu_finish_at(const kiln_cpu_target *target, int6
     return finish;
 }
 
+/* Likewise, for at most KILN_CPU_MOST_ROWS rows and KILN_STRIP columns. */
+kiln_rescaling kiln_cpu_rescaling_at(const kiln_cpu_target *target, int64_t row, int64_t column);
+
 /* Does the rest, for sums that a kernel has finished. */
-static inline void kiln_cpu_complete(const kiln_cpu_target *target, kiln_range rows,
-                                     kiln_range columns) {
-    if (target->rest)
-        kiln_cpu_evaluate(target->kernels, target->rest, target->tensors, rows, columns);
-}
+void kiln_cpu_complete(const kiln_cpu_target *target, kiln_range rows, kiln_range columns);
 
 #endif

@@ -40,15 +40,16 @@ static void stage(kiln_cpu_job *job, int input, kiln_dtype dtype, kiln_packing p
 bool kiln_cpu_stage_floats(kiln_cpu_job *job, int input, kiln_packing packing) {
     const kiln_slot *slot = job->step->inputs[input];
     if (!slot) return true;
-    if (!kiln_cpu_is_single(slot->view.dtype)) return false;
-    if (packing == KILN_PACKING_PLAIN && kiln_cpu_packing(slot) != packing) return false;
+    if (!kiln_cpu_is_single(slot->view.dtype) && slot->view.dtype != KILN_I8) return false;
+    if (kiln_cpu_packing(slot) != KILN_PACKING_PLAIN && kiln_cpu_packing(slot) != packing)
+        return false;
     stage(job, input, KILN_F32, packing);
     return true;
 }
 
-void kiln_cpu_stage_plain(kiln_cpu_job *job, int input) {
+void kiln_cpu_stage_as_is(kiln_cpu_job *job, int input, kiln_packing packing) {
     const kiln_slot *slot = job->step->inputs[input];
-    if (slot) stage(job, input, slot->view.dtype, KILN_PACKING_PLAIN);
+    if (slot) stage(job, input, slot->view.dtype, packing);
 }
 
 void kiln_cpu_strides(const kiln_shape *shape, int64_t pitch, int64_t *out_strides) {
@@ -78,6 +79,9 @@ static void convert_input(const kiln_cpu_job *job, int input) {
         kiln_cpu_matrix matrix = {stored, view->dtype, kiln_cpu_packing(slot), depth, 1};
         kiln_cpu_pack(job->machine->kernels, &matrix, (kiln_range){0, view->shape.dims[0]},
                       (kiln_range){0, depth}, view->data);
+    } else if (staging->packing == KILN_PACKING_QUADS16) {
+        kiln_pack(staging->packing, &(kiln_view){view->dtype, view->shape, (void *)stored},
+                  view->data);
     } else if (kiln_cpu_packing(slot) == KILN_PACKING_PLAIN) {
         job->machine->kernels->widen(view->dtype, stored, view->data,
                                      kiln_shape_count(&view->shape));

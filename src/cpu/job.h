@@ -9,7 +9,8 @@
 
 /* What a session's jobs run on. */
 typedef struct kiln_cpu_machine {
-    const kiln_cpu_kernels *kernels; /* NULL: only the reference kernels run. */
+    const kiln_cpu_kernels *kernels;     /* NULL: only the reference kernels run. */
+    const kiln_multiplier *bytes, *bf16; /* The second is NULL unless it is to be used. */
     kiln_team *team;
     int threads;
     uint64_t workspace; /* UINT64_MAX if there is no cap. */
@@ -23,7 +24,7 @@ typedef struct kiln_cpu_job kiln_cpu_job;
 /* Lines [first, end) of a window operator's output, counted over all images. `x` and `y` are where
  * line 0 would be; only the lines that are needed have to exist. */
 typedef struct kiln_cpu_band {
-    const float *x;
+    const void *x;
     void *y;
     int64_t first, end;
 } kiln_cpu_band;
@@ -89,10 +90,11 @@ static inline bool kiln_cpu_is_single(kiln_dtype dtype) {
     return dtype == KILN_F32 || dtype == KILN_F16 || dtype == KILN_BF16;
 }
 
-/* Has a dense input arrive as float32 in `packing`; false if it cannot. Absent ones stay so. */
+/* Has a dense input of floats or int8 arrive as float32 in `packing`; false if it cannot. Absent
+ * ones stay so. */
 bool kiln_cpu_stage_floats(kiln_cpu_job *job, int input, kiln_packing packing);
-/* Has an input arrive plain, in its own dtype. */
-void kiln_cpu_stage_plain(kiln_cpu_job *job, int input);
+/* Has an input arrive in its own dtype, plain or in quads. */
+void kiln_cpu_stage_as_is(kiln_cpu_job *job, int input, kiln_packing packing);
 
 static inline kiln_packing kiln_cpu_packing(const kiln_slot *slot) {
     return slot && slot->constant ? slot->constant->packing : KILN_PACKING_PLAIN;
@@ -104,6 +106,11 @@ static inline int64_t kiln_cpu_last_size(const kiln_shape *shape) {
 
 static inline int64_t kiln_cpu_pitch(const kiln_slot *slot) {
     return slot->pitch ? slot->pitch : kiln_cpu_last_size(&slot->view.shape);
+}
+
+/* The address of element `index` of an array. */
+static inline char *kiln_cpu_element(kiln_dtype dtype, const void *data, int64_t index) {
+    return (char *)data + index * (int64_t)kiln_dtype_size(dtype);
 }
 
 /* Row-major strides, with `pitch` from one run of the last axis to the next. */

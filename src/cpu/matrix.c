@@ -4,13 +4,16 @@
 
 kiln_cpu_matrix kiln_cpu_weight_matrix(const kiln_cpu_job *job, int input) {
     const kiln_view *view = &job->inputs[input];
-    return (kiln_cpu_matrix){view->data, view->dtype, kiln_cpu_packing(job->step->inputs[input]),
+    const kiln_cpu_staging *staging = &job->staging[input];
+    return (kiln_cpu_matrix){view->data, staging->is_wanted ? staging->dtype : view->dtype,
+                             staging->is_wanted ? staging->packing
+                                                : kiln_cpu_packing(job->step->inputs[input]),
                              kiln_shape_product(&view->shape, 1, view->shape.rank), 1};
 }
 
 static void widen(const kiln_cpu_kernels *kernels, const kiln_cpu_matrix *matrix, int64_t index,
                   float *to, int64_t count) {
-    kernels->widen(matrix->dtype, kiln_cpu_float_at(matrix->dtype, matrix->data, index), to, count);
+    kernels->widen(matrix->dtype, kiln_cpu_element(matrix->dtype, matrix->data, index), to, count);
 }
 
 /* One panel's worth of columns, which need not start where a stored panel does. */

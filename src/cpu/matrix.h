@@ -8,7 +8,7 @@
  * matrix they are those of its plain form, [columns][depth]. */
 typedef struct kiln_cpu_matrix {
     const void *data;
-    kiln_dtype dtype; /* Float32, float16 or bfloat16. */
+    kiln_dtype dtype; /* Float32, float16, bfloat16 or int8. */
     kiln_packing packing;
     int64_t column_stride, depth_stride;
 } kiln_cpu_matrix;
@@ -20,20 +20,30 @@ kiln_cpu_matrix kiln_cpu_weight_matrix(const kiln_cpu_job *job, int input);
 void kiln_cpu_pack(const kiln_cpu_kernels *kernels, const kiln_cpu_matrix *matrix,
                    kiln_range columns, kiln_range depth, float *out_panels);
 
-/* For a packed matrix: the index of an element. */
+/* For a matrix in KILN_PACKING_PANEL16: the index of an element. */
 static inline int64_t kiln_cpu_packed_index(const kiln_cpu_matrix *matrix, int64_t column,
                                             int64_t depth) {
     int64_t lane = column % KILN_PANEL;
     return (column - lane) * matrix->column_stride + depth * KILN_PANEL + lane;
 }
 
+/* The same for KILN_PACKING_QUADS16. */
+static inline int64_t kiln_cpu_quad_index(const kiln_cpu_matrix *matrix, int64_t column,
+                                          int64_t depth) {
+    enum { QUAD = 4 };
+    const int64_t lane = column % KILN_PANEL,
+                  length = kiln_ceil_div(matrix->column_stride, QUAD) * QUAD;
+    return (column - lane) * length + (depth - depth % QUAD) * KILN_PANEL + lane * QUAD +
+           depth % QUAD;
+}
+
 static inline int64_t kiln_cpu_whole_panels(int64_t columns) {
     return kiln_ceil_div(columns, KILN_PANEL) * KILN_PANEL;
 }
 
-/* The address of element `index` of an array of float32, float16 or bfloat16. */
-static inline const char *kiln_cpu_float_at(kiln_dtype dtype, const void *data, int64_t index) {
-    return (const char *)data + index * (dtype == KILN_F32 ? 4 : 2);
+/* Room for `words` in an odd number of cache lines, so that such rows fall into different sets. */
+static inline int64_t kiln_cpu_skewed(int64_t words) {
+    return (kiln_ceil_div(words, KILN_PANEL) | 1) * KILN_PANEL;
 }
 
 #endif

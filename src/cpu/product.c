@@ -4,10 +4,9 @@
 
 /* Measured on Zen 4, whose second-level cache has 1 MiB. */
 enum {
-    BLOCK_DEPTH = 768,           /* Two blocks of b, this one and the next, take 384 KiB. */
+    BLOCK_DEPTH = KILN_CPU_BLOCK_DEPTH,
     FEW_ROWS = 96,               /* Per task, when the weights stay in the cache anyway. */
-    MANY_ROWS = 264,             /* Per task, when each task has to fetch its weights. */
-    RESIDENT_WEIGHTS = 150 << 10 /* In floats. */
+    RESIDENT_WEIGHTS = 150 << 10 /* In words. */
 };
 
 /* Whole segments, or a part of one. */
@@ -21,7 +20,7 @@ typedef struct slabs {
 } slabs;
 
 static slabs cut_depth(const kiln_cpu_product *p) {
-    if (p->segments == 0) return (slabs){1, 1};
+    if (p->segments == 0 || kiln_is_byte(p->a_dtype)) return (slabs){1, 1};
     if (p->depth > BLOCK_DEPTH || p->segment_starts) {
         return (slabs){p->segments, kiln_ceil_div(p->depth, BLOCK_DEPTH)};
     }
@@ -37,16 +36,49 @@ static slab slab_at(const kiln_cpu_product *p, slabs cut, int64_t index) {
     return s;
 }
 
-static const char *packed_address(const kiln_cpu_matrix *b, int64_t column, int64_t depth) {
-    return kiln_cpu_float_at(b->dtype, b->data, kiln_cpu_packed_index(b, column, depth));
+static int word_length(const kiln_cpu_product *p) {
+    return p->multiplier ? p->multiplier->word_length : 1;
+}
+
+/* `depth` counts words. */
+static const char *packed_address(const kiln_cpu_product *p, int64_t column, int64_t depth) {
+    const kiln_cpu_matrix *b = &p->b;
+    depth *= word_length(p);
+    return kiln_cpu_element(b->dtype, b->data,
+                            b->packing == KILN_PACKING_QUADS16
+                                ? kiln_cpu_quad_index(b, column, depth)
+                                : kiln_cpu_packed_index(b, column, depth));
+}
+
+static int64_t panel_bytes(const kiln_cpu_product *p) {
+    return packed_address(p, KILN_PANEL, 0) - (const char *)p->b.data;
 }
 
 /* Past a task's last strip lies, most likely, the first of the thread's next task. */
-static kiln_lookahead look_at(const kiln_cpu_matrix *b, int64_t column, int64_t depth, int runs) {
-    if (b->packing != KILN_PACKING_PANEL16) return (kiln_lookahead){0};
-    int step = KILN_PANEL * (b->dtype == KILN_F32 ? 4 : 2);
-    return (kiln_lookahead){packed_address(b, column - column % KILN_PANEL, depth),
-                            b->column_stride * step, runs, step};
+static kiln_lookahead look_at(const kiln_cpu_product *p, int64_t column, int64_t depth, int runs) {
+    if (p->b.packing == KILN_PACKING_PLAIN) return (kiln_lookahead){0};
+    return (kiln_lookahead){packed_address(p, column - column % KILN_PANEL, depth), panel_bytes(p),
+                            runs, KILN_PANEL * word_length(p) * (int)kiln_dtype_size(p->b.dtype)};
+}
+
+static bool reads_in_place(const kiln_cpu_product *p, int64_t column) {
+    if (p->multiplier) return !p->multiplier->encode_weights;
+    return p->b.packing == KILN_PACKING_PANEL16 && p->b.dtype == KILN_F32 &&
+           column % KILN_PANEL == 0;
+}
+
+static void fill_buffer(const kiln_cpu_product *p, kiln_range columns, kiln_range words) {
+    if (!p->multiplier) {
+        kiln_cpu_pack(p->kernels, &p->b, columns, words, p->buffer);
+        return;
+    }
+    const int64_t depth =
+        kiln_min(words.end * word_length(p), p->b.column_stride) - words.first * word_length(p);
+    uint32_t *to = p->buffer;
+    for (int64_t column = columns.first; column < columns.end; column += KILN_PANEL) {
+        p->multiplier->encode_weights(packed_address(p, column, words.first), to, depth);
+        to += (words.end - words.first) * KILN_PANEL;
+    }
 }
 
 static void multiply_slab(const kiln_cpu_product *p, const slab *s, kiln_range columns,
@@ -56,17 +88,15 @@ static void multiply_slab(const kiln_cpu_product *p, const slab *s, kiln_range c
     block->segments = s->segments.end - s->segments.first;
     block->depth = s->depth.end - s->depth.first;
     const int64_t length = block->segments * block->depth;
-    if (p->b.packing == KILN_PACKING_PANEL16 && p->b.dtype == KILN_F32 &&
-        columns.first % KILN_PANEL == 0) {
-        block->b = (const float *)packed_address(&p->b, columns.first, s->start);
-        block->panel_stride = p->b.column_stride * KILN_PANEL;
+    if (reads_in_place(p, columns.first)) {
+        block->b = packed_address(p, columns.first, s->start);
+        block->panel_stride = panel_bytes(p) / (int64_t)sizeof(float);
     } else {
-        kiln_cpu_pack(p->kernels, &p->b, columns, (kiln_range){s->start, s->start + length},
-                      p->buffer);
+        fill_buffer(p, columns, (kiln_range){s->start, s->start + length});
         block->b = p->buffer;
         block->panel_stride = length * KILN_PANEL;
     }
-    p->kernels->gemm(block);
+    (p->multiplier ? p->multiplier->gemm : p->kernels->gemm)(block);
 }
 
 static void multiply_strip(const kiln_cpu_product *p, slabs cut, kiln_range columns) {
@@ -74,10 +104,17 @@ static void multiply_strip(const kiln_cpu_product *p, slabs cut, kiln_range colu
     const kiln_finish whole = kiln_cpu_finish_at(target, p->rows.first, columns.first);
     const kiln_finish partial = {whole.bias, .low = -INFINITY, .high = INFINITY};
     kiln_gemm_block block = {.a_stride = p->rows.end - p->rows.first,
-                             .c = target->sums + p->rows.first * target->pitch + columns.first,
                              .c_pitch = target->pitch,
                              .rows = p->rows.end - p->rows.first,
-                             .columns = columns.end - columns.first};
+                             .columns = columns.end - columns.first,
+                             .a_dtype = p->a_dtype};
+    kiln_rescaling rescaling;
+    if (kiln_is_byte(p->a_dtype)) {
+        rescaling = kiln_cpu_rescaling_at(target, p->rows.first, columns.first);
+        block.rescaling = &rescaling;
+    } else {
+        block.c = target->sums + p->rows.first * target->pitch + columns.first;
+    }
     const int panels = (int)kiln_ceil_div(block.columns, KILN_PANEL);
     const int64_t count = cut.across * cut.along;
     slab next = slab_at(p, cut, 0);
@@ -87,7 +124,7 @@ static void multiply_strip(const kiln_cpu_product *p, slabs cut, kiln_range colu
         if (count > 1) next = slab_at(p, cut, is_last ? 0 : i + 1);
         block.accumulates = i > 0;
         block.finish = is_last ? whole : partial;
-        block.lookahead = look_at(&p->b, is_last ? columns.end : columns.first, next.start, panels);
+        block.lookahead = look_at(p, is_last ? columns.end : columns.first, next.start, panels);
         multiply_slab(p, &current, columns, &block);
     }
     kiln_cpu_complete(target, p->rows, columns);
@@ -121,7 +158,7 @@ static int64_t balanced(int64_t parts, int64_t other_parts, int64_t threads, int
 }
 
 kiln_cpu_partition kiln_cpu_partition_product(const kiln_cpu_job *job, int64_t count, int64_t rows,
-                                              int64_t depth, int64_t columns) {
+                                              int64_t depth, int64_t columns, int64_t most_rows) {
     const int64_t panels = kiln_ceil_div(columns, KILN_PANEL),
                   granules = kiln_ceil_div(rows, KILN_CPU_ROW_GRANULE);
     /* Each weight has to be fetched, which takes about as long as eight rows. */
@@ -134,15 +171,15 @@ kiln_cpu_partition kiln_cpu_partition_product(const kiln_cpu_job *job, int64_t c
     if (depth * columns <= RESIDENT_WEIGHTS && count * granules >= 4 * threads &&
         count * rows >= columns / 8) {
         int64_t wanted = kiln_min(kiln_ceil_div(worth, count), kiln_ceil_div(granules, 4));
-        p.row_parts =
-            balanced(kiln_max(kiln_ceil_div(rows, FEW_ROWS), wanted), count, threads, granules);
+        p.row_parts = balanced(kiln_max(kiln_ceil_div(rows, kiln_min(FEW_ROWS, most_rows)), wanted),
+                               count, threads, granules);
     } else {
-        p.row_parts = kiln_ceil_div(rows, MANY_ROWS);
+        p.row_parts = kiln_ceil_div(rows, most_rows);
         int64_t strips = threads > 1 ? kiln_ceil_div(columns, KILN_STRIP) : 1;
         strips = kiln_min(strips, kiln_ceil_div(4 * worth, count * p.row_parts));
         p.column_parts = balanced(strips, count * p.row_parts, threads, kiln_ceil_div(panels, 2));
-        p.row_parts =
-            balanced(p.row_parts, count * p.column_parts, threads, kiln_ceil_div(granules, 2));
+        p.row_parts = balanced(p.row_parts, count * p.column_parts, threads,
+                               kiln_max(kiln_ceil_div(granules, 2), p.row_parts));
     }
     p.most_rows = kiln_min(kiln_ceil_div(granules, p.row_parts) * KILN_CPU_ROW_GRANULE, rows);
     return p;

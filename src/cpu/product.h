@@ -11,14 +11,18 @@ enum { KILN_CPU_ROW_GRANULE = 6 };
 /* One thread's part of a product. */
 typedef struct kiln_cpu_product {
     const kiln_cpu_kernels *kernels;
-    /* Segment s of row r is the `depth` floats at a[s * (number of rows) + r - rows.first]. */
-    const float *const *a;
+    /* Segment s of row r is the `depth` elements at a[s * (number of rows) + r - rows.first]. */
+    const void *const *a;
     int64_t segments, depth;
     const int64_t *segment_starts; /* Along b's depth. NULL: the segments follow each other. */
     kiln_cpu_matrix b;
     kiln_range rows, columns;
     const kiln_cpu_target *target;
-    float *buffer; /* See kiln_cpu_reserve_buffer(). */
+    void *buffer; /* See kiln_cpu_reserve_buffer(). */
+    /* If it is set, `a` is its words, `depth` counts those, and `a_dtype` is what they were made
+     * from. */
+    const kiln_multiplier *multiplier;
+    kiln_dtype a_dtype;
 } kiln_cpu_product;
 
 void kiln_cpu_multiply(const kiln_cpu_product *product);
@@ -27,6 +31,10 @@ void kiln_cpu_multiply(const kiln_cpu_product *product);
  * no room if the kernels can read that input in place. */
 size_t kiln_cpu_reserve_buffer(kiln_cpu_job *job, int64_t depth, int64_t group_size);
 
+/* The most words along the depth that a product takes at once, unless they are bytes. Two blocks of
+ * b, this one and the next, then take 384 KiB of a second-level cache that has 1 MiB on Zen 4. */
+enum { KILN_CPU_BLOCK_DEPTH = 768 };
+
 /* `count` independent products of one size. */
 typedef struct kiln_cpu_partition {
     int64_t count, rows, depth, columns;
@@ -34,8 +42,9 @@ typedef struct kiln_cpu_partition {
     int64_t most_rows; /* In one part. */
 } kiln_cpu_partition;
 
+/* `depth` counts words. No part has more than `most_rows` rows, a multiple of the granule. */
 kiln_cpu_partition kiln_cpu_partition_product(const kiln_cpu_job *job, int64_t count, int64_t rows,
-                                              int64_t depth, int64_t columns);
+                                              int64_t depth, int64_t columns, int64_t most_rows);
 
 typedef struct kiln_cpu_part {
     int64_t product;

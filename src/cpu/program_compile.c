@@ -93,7 +93,8 @@ static bool survey(compiler *c) {
     for (int reg = last; reg >= first; reg--) {
         const kiln_instruction *instruction = writer(c, reg);
         if (!c->uses[reg]) continue;
-        if (!is_held_as_float(instruction->dtype)) return false;
+        if (!is_held_as_float(instruction->dtype) && instruction->fn != KILN_FN_SATURATE)
+            return false;
         if (!kiln_cpu_evaluates(float_function(instruction, KILN_F32))) return false;
         for (int i = 0; i < kiln_fn_arity(instruction->fn); i++) {
             kiln_dtype from = c->dtypes[instruction->args[i]];
@@ -149,14 +150,18 @@ static bool is_broadcast(const compiler *c, kiln_cpu_place place) {
            (place.kind == KILN_PLACE_TENSOR && c->out->tensors[place.index].strides[0] == 0);
 }
 
+/* Each instruction has room for one. */
+static kiln_cpu_place constant_for(compiler *c, int reg, float value) {
+    const int index = reg - c->source->operand_count;
+    c->out->constants[index] = value;
+    return (kiln_cpu_place){KILN_PLACE_CONSTANT, (uint8_t)index};
+}
+
 static kiln_cpu_place translate(compiler *c, int reg) {
     const kiln_instruction *instruction = writer(c, reg);
     const int32_t *args = instruction->args;
-    if (instruction->fn == KILN_FN_CONSTANT) {
-        int index = reg - c->source->operand_count;
-        c->out->constants[index] = (float)instruction->constant;
-        return (kiln_cpu_place){KILN_PLACE_CONSTANT, (uint8_t)index};
-    }
+    if (instruction->fn == KILN_FN_CONSTANT)
+        return constant_for(c, reg, (float)instruction->constant);
     kiln_cpu_action action = {.fn = (uint8_t)float_function(instruction, c->dtypes[args[0]])};
     for (int i = 0; i < kiln_fn_arity(instruction->fn); i++) action.args[i] = c->places[args[i]];
     if (action.fn == KILN_FN_CAST) {
@@ -166,6 +171,8 @@ static kiln_cpu_place translate(compiler *c, int reg) {
     }
     if (instruction->fn == KILN_FN_CAST) {
         action.args[1] = (kiln_cpu_place){KILN_PLACE_CONSTANT, ZERO_CONSTANT};
+    } else if (action.fn == KILN_FN_SATURATE) {
+        action.args[1] = constant_for(c, reg, instruction->dtype == KILN_I8 ? INT8_MIN : 0);
     } else if (action.fn == KILN_FN_ADD && (c->is_fused[args[0]] || c->is_fused[args[1]])) {
         int side = c->is_fused[args[0]] ? 0 : 1;
         const int32_t *factors = writer(c, args[side])->args;

@@ -73,9 +73,8 @@ static void store_tensor(const piece *p, int index, kiln_map_operand from) {
     for (int64_t r = 0; r < p->rows; r++) {
         const float *row = from.data + r * from.pitch;
         const int64_t first = first_index(p, index) + r * tensor->strides[1];
-        if (tensor->dtype == KILN_BOOL) {
-            uint8_t *to = (uint8_t *)p->tensors[index] + first;
-            for (int64_t c = 0; c < p->columns; c++) to[c] = row[c] != 0;
+        if (kiln_dtype_size(tensor->dtype) == 1) {
+            p->kernels->narrow(row, (uint8_t *)p->tensors[index] + first, p->columns);
         } else {
             uint16_t *to = (uint16_t *)p->tensors[index] + first;
             uint16_t (*narrow)(float) =

@@ -36,42 +36,58 @@ static const kiln_cpu_operator *const candidates[KILN_OP_ID_LIMIT][MOST_CANDIDAT
     [KILN_OP_DETECT] = {&kiln_cpu_detect},
     [KILN_OP_NMS] = {&kiln_cpu_nms}};
 
-/* True if the node's fast operators read that input from panels. */
-static bool reads_panels(const kiln_node *node, int index) {
+static kiln_packing packing_for_floats(const kiln_node *node, int index) {
     const kiln_type *type = &node->inputs[index]->type;
     const kiln_matmul_attrs *matmul = node->attrs;
     const kiln_gather_attrs *gather = node->attrs;
-    if (!kiln_cpu_is_single(type->dtype)) return false;
+    bool reads_panels = false;
     switch (node->op->id) {
     case KILN_OP_CONV:
     case KILN_OP_CONV_TRANSPOSE:
-    case KILN_OP_RNN: return index == 1;
-    case KILN_OP_MATMUL: return index == 1 && type->rank == 2 && matmul->transpose_b;
-    case KILN_OP_GATHER: return index == 0 && type->rank == 2 && gather->axis == 0;
-    default: return false;
+    case KILN_OP_RNN: reads_panels = index == 1; break;
+    case KILN_OP_MATMUL: reads_panels = index == 1 && type->rank == 2 && matmul->transpose_b; break;
+    case KILN_OP_GATHER: reads_panels = index == 0 && type->rank == 2 && gather->axis == 0; break;
+    default: break;
     }
+    return reads_panels ? KILN_PACKING_PANEL16 : KILN_PACKING_PLAIN;
+}
+
+/* The packing, besides the plain one, in which the node's fast operators can read that input. */
+static kiln_packing readable_packing(const kiln_node *node, int index) {
+    const kiln_type *type = &node->inputs[index]->type;
+    const kiln_packing packing = packing_for_floats(node, index);
+    if (packing == KILN_PACKING_PLAIN || kiln_cpu_is_single(type->dtype)) return packing;
+    if (type->dtype != KILN_I8) return KILN_PACKING_PLAIN;
+    const int64_t groups =
+        node->op->id == KILN_OP_CONV ? ((const kiln_conv_attrs *)node->attrs)->groups : 1;
+    const bool is_depthwise = groups > 1 && kiln_type_count(type) >= 0 &&
+                              type->dims[0].value == groups &&
+                              type->dims[type->rank - 1].value == 1;
+    return is_depthwise ? KILN_PACKING_PANEL16 : KILN_PACKING_QUADS16;
 }
 
 /* A table is packed only for the sake of a MatMul that shares it. */
 static bool feeds_matmul(const kiln_value *table) {
     KILN_EACH_USE (use, table) {
-        if (use->node->op->id == KILN_OP_MATMUL && reads_panels(use->node, use->index)) return true;
+        if (use->node->op->id == KILN_OP_MATMUL && readable_packing(use->node, use->index))
+            return true;
     }
     return false;
 }
 
 kiln_packing kiln_cpu_wanted_packing(const kiln_node *node, int index) {
-    bool packs = reads_panels(node, index) &&
-                 (node->op->id != KILN_OP_GATHER || feeds_matmul(node->inputs[0]));
-    return packs ? KILN_PACKING_PANEL16 : KILN_PACKING_PLAIN;
+    const kiln_packing packing = readable_packing(node, index);
+    return node->op->id != KILN_OP_GATHER || feeds_matmul(node->inputs[0]) ? packing
+                                                                           : KILN_PACKING_PLAIN;
 }
 
 static bool suits_inputs(const kiln_cpu_operator *op, const kiln_step *step) {
     for (int i = 0; i < step->node->input_count; i++) {
         const kiln_slot *slot = step->inputs[i];
         if (!slot) continue;
+        const kiln_packing packing = kiln_cpu_packing(slot);
         if (!kiln_shape_count(&slot->view.shape) && !op->takes_empty) return false;
-        if (kiln_cpu_packing(slot) != KILN_PACKING_PLAIN && !reads_panels(step->node, i))
+        if (packing != KILN_PACKING_PLAIN && packing != readable_packing(step->node, i))
             return false;
     }
     return true;
@@ -81,6 +97,7 @@ static bool prepare(kiln_cpu_job *job) {
     memset(job->state, 0, job->op->state_size);
     memset(job->staging, 0, (size_t)job->call.input_count * sizeof *job->staging);
     job->shared_size = job->private_size = 0;
+    job->step->kernel_name = job->op->name;
     return job->op->prepare(job);
 }
 
@@ -100,7 +117,6 @@ static kiln_error *choose_operator(kiln_plan *plan, kiln_cpu_job *job) {
         }
         if (prepare(job)) break;
     }
-    job->step->kernel_name = job->op->name;
     return NULL;
 }
 

@@ -40,14 +40,24 @@ kiln_range kiln_cpu_taps_within(const kiln_cpu_axis *axis, int64_t out, int64_t 
     return first < end ? (kiln_range){first, end} : (kiln_range){0, 0};
 }
 
-int64_t kiln_cpu_describe_line(const kiln_cpu_window *window, const float *x, int64_t line,
-                               kiln_window_line *out) {
+kiln_range kiln_cpu_cells_under(const kiln_cpu_axis *axis, kiln_range out) {
+    const int64_t first = kiln_min(kiln_max(kiln_cpu_cell(axis, out.first, 0), 0), axis->in);
+    const int64_t end = kiln_min(kiln_cpu_cell(axis, out.end - 1, axis->kernel - 1) + 1, axis->in);
+    return (kiln_range){first, kiln_max(first, end)};
+}
+
+int64_t kiln_cpu_most_cells_under(const kiln_cpu_axis *axis, int64_t count) {
+    return kiln_min((count - 1) * axis->stride + (axis->kernel - 1) * axis->dilation + 1, axis->in);
+}
+
+int64_t kiln_cpu_describe_line(const kiln_cpu_window *window, kiln_dtype dtype, const void *x,
+                               int64_t line, kiln_window_line *out) {
     const kiln_cpu_axis *y = &window->y;
     const int64_t image = line / y->out, row = line % y->out;
     const int64_t line_pitch = window->x.in * window->x_pitch;
     const kiln_range taps = kiln_cpu_taps_within(y, row, 0, y->in);
     const int64_t first = taps.end ? kiln_cpu_cell(y, row, taps.first) : 0;
-    *out = (kiln_window_line){.x = x + (image * y->in + first) * line_pitch,
+    *out = (kiln_window_line){.x = kiln_cpu_element(dtype, x, (image * y->in + first) * line_pitch),
                               .lines = taps.end - taps.first,
                               .line_pitch = line_pitch * y->dilation,
                               .x_pitch = window->x_pitch,

@@ -30,9 +30,14 @@ static inline int64_t kiln_cpu_cell(const kiln_cpu_axis *axis, int64_t out, int6
 /* The taps of output cell `out` that lie on input cells from `low` up to `high`. */
 kiln_range kiln_cpu_taps_within(const kiln_cpu_axis *axis, int64_t out, int64_t low, int64_t high);
 
+/* The input cells, padding aside, from the first tap of some output cells to their last. */
+kiln_range kiln_cpu_cells_under(const kiln_cpu_axis *axis, kiln_range out);
+/* The most that there can be under so many output cells. */
+int64_t kiln_cpu_most_cells_under(const kiln_cpu_axis *axis, int64_t count);
+
 /* Describes output line `line` of a planar window, but for `y` and `y_pitch`. Returns its first tap
  * along y that is not on padding. */
-int64_t kiln_cpu_describe_line(const kiln_cpu_window *window, const float *x, int64_t line,
-                               kiln_window_line *out);
+int64_t kiln_cpu_describe_line(const kiln_cpu_window *window, kiln_dtype dtype, const void *x,
+                               int64_t line, kiln_window_line *out);
 
 #endif

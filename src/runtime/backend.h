@@ -19,6 +19,7 @@ typedef struct kiln_device_setup {
     kiln_bytes cache;    /* What `save_cache` wrote, or nothing. It outlives the device. */
     int effort;          /* 0 to 3: how hard a build searches for the fastest kernels. */
     bool is_building;
+    bool allows_bf16; /* A CPU may round what it multiplies by bfloat16 weights to bfloat16 too. */
 } kiln_device_setup;
 
 typedef enum kiln_stream_use {

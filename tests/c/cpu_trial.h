@@ -72,7 +72,9 @@ typedef struct trial {
     kiln_argument inputs[MOST_TRIAL_INPUTS];
     int input_count;
     double tolerance; /* As a share of the expected value's size, plus 1. */
+    int integer_tolerance;
     uint64_t workspace;
+    bool allows_bf16, has_bytes; /* Else the families with extensions repeat others. */
 } trial;
 
 static inline trial begin_trial(double tolerance) {
@@ -102,7 +104,8 @@ static inline kiln_value *weights(trial *t, kiln_dtype dtype, kiln_shape shape,
                                   kiln_packing packing) {
     const double limit = 1.5 / sqrt((double)kiln_max(kiln_shape_product(&shape, 1, shape.rank), 1));
     const kiln_view plain = guarded_view(dtype, shape);
-    fill_randomly(&plain, -limit, limit);
+    fill_randomly(&plain, dtype == KILN_I8 ? INT8_MIN : -limit,
+                  dtype == KILN_I8 ? INT8_MAX : limit);
     const kiln_view packed = {dtype, shape,
                               kiln_aligned_alloc(kiln_packed_size(packing, dtype, &shape))};
     kiln_pack(packing, &plain, packed.data);
@@ -134,11 +137,18 @@ static inline kiln_shape thinned(kiln_shape shape) {
 }
 
 /* An input that is, half of the time, some channels of a wider one: kernels then see a pitch. */
-static inline kiln_value *pitched_input(trial *t, kiln_shape shape) {
-    if (!shape.rank || one_in(2)) return input(t, shape);
+static inline kiln_value *pitched_input_of(trial *t, kiln_dtype dtype, kiln_shape shape) {
+    const double low = dtype == KILN_I8 ? INT8_MIN : dtype == KILN_U8 ? 0 : -2;
+    const double high = kiln_is_byte(dtype) ? low + UINT8_MAX : 2;
+    if (!shape.rank || one_in(2)) return input_in(t, dtype, shape, low, high);
     const int64_t start = between(0, 5), end = start + shape.dims[shape.rank - 1];
     shape.dims[shape.rank - 1] = end + between(0, 5);
-    return kiln_emit_slice(&t->b, input(t, shape), -1, kiln_dim_of(start), kiln_dim_of(end));
+    return kiln_emit_slice(&t->b, input_in(t, dtype, shape, low, high), -1, kiln_dim_of(start),
+                           kiln_dim_of(end));
+}
+
+static inline kiln_value *pitched_input(trial *t, kiln_shape shape) {
+    return pitched_input_of(t, KILN_F32, shape);
 }
 
 /* `value`, or half of the time its Concat with more channels, which gives its kernel a pitch. */
@@ -175,7 +185,8 @@ static inline void run_trial(const trial *t, const kiln_schedule *schedule, cons
     const kiln_device_setup setup = {.graph = t->b.graph,
                                      .threads = (int)ONE_OF(1, 2, 2, 3, 7),
                                      .kernels = family,
-                                     .workspace = t->workspace};
+                                     .workspace = t->workspace,
+                                     .allows_bf16 = t->allows_bf16};
     kiln_argument arguments[MOST_TRIAL_OUTPUTS];
     for (size_t i = 0; i < count; i++) {
         memset(outputs[i].data, 0x7f, kiln_view_size(&outputs[i]));
@@ -199,7 +210,9 @@ static inline void compare_views(const trial *t, const char *family, const kiln_
         double a = kiln_load_float(got->dtype, got->data, i),
                b = kiln_load_float(got->dtype, expected->data, i);
         if (a == b || (isnan(a) && isnan(b)) ||
-            (isfinite(b) && fabs(a - b) <= tolerance * (1 + fabs(b))))
+            (isfinite(b) &&
+             fabs(a - b) <=
+                 tolerance * (1 + fabs(b)) + (kiln_is_byte(got->dtype) ? t->integer_tolerance : 0)))
             continue;
         kiln_text graph = {0};
         kiln_graph_print(t->b.graph, &graph);
@@ -223,6 +236,7 @@ static inline void finish_trial_with(trial *t, kiln_value *const *values, size_t
     run_trial(t, schedule, "reference", expected, count);
     for (const kiln_cpu_family *family = kiln_cpu_families; family->kernels; family++) {
         if (family->needs & ~kiln_cpu_features()) continue;
+        if (family->kernels == family[1].kernels && !t->allows_bf16 && !t->has_bytes) continue;
         run_trial(t, schedule, family->name, got, count);
         for (size_t i = 0; i < count; i++) compare_views(t, family->name, &got[i], &expected[i]);
     }

@@ -1,14 +1,5 @@
 /* Convolutions, pools, matrix products, and the chains and epilogues that go with them. */
-#include "cpu_trial.h"
-
-#define F(fn, ...)                                                                                 \
-    {                                                                                              \
-        KILN_FN_##fn, KILN_F32, {                                                                  \
-            __VA_ARGS__                                                                            \
-        }                                                                                          \
-    }
-#define NUMBER(value)                                                                              \
-    { KILN_FN_CONSTANT, KILN_F32, {0}, value }
+#include "cpu_layers.h"
 
 static const kiln_instruction relu[] = {F(RELU, 0)}, silu[] = {F(SILU, 0)};
 static const kiln_instruction relu6[] = {NUMBER(0), NUMBER(0.75), F(CLAMP, 0, 1, 2)};
@@ -18,8 +9,6 @@ static const kiln_instruction relu_add[] = {F(RELU, 0), F(ADD, 2, 1)};
 static const kiln_instruction add_twice[] = {F(ADD, 0, 1), F(RELU, 2), F(MUL, 2, 3)};
 static const kiln_instruction affine[] = {F(MUL, 0, 1), F(ADD, 3, 2), F(HARD_SWISH, 4)};
 static const kiln_instruction narrow[] = {F(RELU, 0), {KILN_FN_CAST, KILN_F16, {1}}};
-#define PROGRAM(operands, code)                                                                    \
-    { operands, KILN_COUNT_OF(code), code }
 static const kiln_program epilogues[] = {{0},
                                          PROGRAM(1, relu),
                                          PROGRAM(1, silu),
@@ -50,29 +39,6 @@ static kiln_value *emit_product(trial *t, const kiln_op_def *op, const void *att
         kiln_emit(&t->b, op, attrs, inputs, (int)kiln_max(2 + epilogue->operand_count, 3));
     if (bare->producer) kiln_node_remove(bare->producer);
     return full;
-}
-
-static kiln_window plain_window(int rank, int64_t stride, int64_t pad) {
-    return (kiln_window){{rank, {stride, stride, stride}},
-                         {rank, {1, 1, 1}},
-                         {2 * rank, {pad, pad, pad, pad, pad, pad}}};
-}
-
-/* Fills in the spatial sizes of an input and of a kernel that fits it. */
-static kiln_window random_window(int rank, int64_t *sizes, int64_t *kernel) {
-    kiln_window window = plain_window(rank, 1, 0);
-    window.padding = one_in(4) ? (kiln_padding)between(1, 2) : KILN_PADDING_EXPLICIT;
-    for (int i = 0; i < rank; i++) {
-        kernel[i] = rank == 3 ? between(1, 3) : ONE_OF(1, 1, 2, 3, 3, 3, 5, 7);
-        window.strides.at[i] = ONE_OF(1, 1, 1, 2, 2, 3);
-        window.dilations.at[i] = ONE_OF(1, 1, 1, 2);
-        for (int end = 0; end < 2 && !window.padding; end++)
-            window.pads.at[end * rank + i] = between(0, kernel[i]);
-        const int64_t reach =
-            (kernel[i] - 1) * window.dilations.at[i] - window.pads.at[i] - window.pads.at[rank + i];
-        sizes[i] = kiln_max(reach, 0) + between(1, i == rank - 1 ? 60 / rank : 12 / rank);
-    }
-    return window;
 }
 
 static void try_convolution(const kiln_op_def *op, int64_t groups, int64_t inputs,

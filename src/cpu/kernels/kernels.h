@@ -23,6 +23,34 @@ typedef struct kiln_finish {
 
 /* ---- Matrix products. ---- */
 
+/* One number for each column, or one for all. */
+typedef struct kiln_per_column {
+    const float *data;
+    bool is_broadcast;
+} kiln_per_column;
+
+/* What becomes of the integer sums of a product of bytes:
+ * y = clamp(sum * scale + shift + residual * residual_scale, low, high). */
+typedef struct kiln_rescaling {
+    kiln_per_column scale, shift, residual_scale;
+    const void *residual; /* Bytes or float32, or NULL. */
+    int64_t residual_pitch;
+    kiln_dtype residual_dtype;
+    kiln_dtype dtype; /* Float32; or bytes, whose range holds the bounds; or int32 for bare sums. */
+    float low, high;
+    void *y;
+    int64_t y_pitch;
+} kiln_rescaling;
+
+/* Int32 or float32 sums, whose rows are padded to whole panels, and their place in the result. */
+typedef struct kiln_sums {
+    const void *data;
+    kiln_dtype dtype;
+    int64_t pitch;
+    int64_t row, column, rows, columns;
+} kiln_sums;
+typedef void kiln_rescale_fn(const kiln_rescaling *rescaling, const kiln_sums *sums);
+
 /* Memory to bring into the cache during a block: `runs` runs, `stride` bytes apart, each with
  * `step` bytes for every step of the block's depth. */
 typedef struct kiln_lookahead {
@@ -31,13 +59,14 @@ typedef struct kiln_lookahead {
     int runs, step;
 } kiln_lookahead;
 
-/* c[rows, columns] = a b. A row of `a` is `segments` runs of `depth` floats, such as the pixels
- * under a convolution's taps: run s of row r starts at a[s * a_stride + r] + a_offset. */
+/* c[rows, columns] = a b, in words of four bytes: a float, or narrower numbers that follow each
+ * other along the depth. A row of `a` is `segments` runs of `depth` words, such as the pixels under
+ * a convolution's taps: run s of row r starts `a_offset` words after a[s * a_stride + r]. */
 typedef struct kiln_gemm_block {
-    const float *const *a;
+    const void *const *a;
     int64_t a_stride, a_offset;
     int64_t segments, depth;
-    const float *b; /* Panels of [segments * depth][KILN_PANEL]. */
+    const void *b; /* Panels of [segments * depth][KILN_PANEL]. */
     int64_t panel_stride;
     float *c;
     int64_t c_pitch;
@@ -46,13 +75,42 @@ typedef struct kiln_gemm_block {
     kiln_finish finish;
     kiln_lookahead lookahead;
     int64_t a_lookahead; /* From this block's rows of `a` to the next block's, if that is known. */
+    /* For bytes, in place of `c` and `finish`. The block has at most KILN_STRIP columns. */
+    const kiln_rescaling *rescaling;
+    kiln_dtype a_dtype; /* Before it was encoded. */
 } kiln_gemm_block;
 typedef void kiln_gemm_fn(const kiln_gemm_block *block);
+
+/* Rows of `segments` runs of `depth` elements: run s of row r is at runs[s * rows + r]. */
+typedef struct kiln_row_runs {
+    const void *const *runs;
+    kiln_dtype dtype;
+    int64_t rows, segments, depth;
+} kiln_row_runs;
+
+/* A way to multiply numbers that are narrower than float32. */
+typedef struct kiln_multiplier {
+    int word_length;     /* How many of them a word holds. */
+    kiln_dtype in_place; /* The dtype, if any, whose rows are words as they are. */
+    kiln_gemm_fn *gemm;
+    /* Joins each row's runs into words. The last is padded with zeroes. */
+    void (*encode_rows)(const kiln_row_runs *from, uint32_t *to, int64_t to_pitch);
+    /* Makes words of `depth` elements of each column of a stored panel, padded as it is.
+     * NULL if the stored panel is words as it is. */
+    void (*encode_weights)(const void *from, uint32_t *to, int64_t depth);
+} kiln_multiplier;
+
+extern const kiln_multiplier kiln_bf16_multiplier_avx512;
+extern const kiln_multiplier kiln_i8_multiplier_avx512_vnni, kiln_i8_multiplier_avx512;
+extern const kiln_multiplier kiln_i8_multiplier_avx2, kiln_i8_multiplier_scalar;
+extern const kiln_multiplier kiln_i8_multiplier_neon_dot, kiln_i8_multiplier_neon;
 
 /* ---- Moving and converting. ---- */
 
 /* From any dtype, as Cast converts. */
 typedef void kiln_widen_fn(kiln_dtype dtype, const void *from, float *to, int64_t count);
+/* To bytes or bools, from whole numbers in their range. */
+typedef void kiln_narrow_fn(const float *from, uint8_t *to, int64_t count);
 /* to[c, r] = from[r, c], for any elements of four bytes. */
 typedef void kiln_transpose_fn(const float *from, int64_t from_pitch, float *to, int64_t to_pitch,
                                int64_t rows, int64_t columns);
@@ -77,7 +135,8 @@ typedef struct kiln_map_block {
 } kiln_map_block;
 
 /* The functions that have vector code, and their arities. CAST copies, and is the only function of
- * one operand that may be given a broadcast one. MULTIPLY_ADD borrows an id that needs no code. */
+ * one operand that may be given a broadcast one. MULTIPLY_ADD borrows an id that needs no code.
+ * SATURATE takes the least byte as a second operand. */
 #define KILN_FN_MULTIPLY_ADD KILN_FN_CONSTANT
 // clang-format off
 #define KILN_MAPPED_FUNCTIONS(X) \
@@ -87,7 +146,8 @@ typedef struct kiln_map_block {
     X(SILU, 1) X(HARD_SWISH, 1) X(GELU, 1) X(GELU_TANH, 1) X(NOT, 1) \
     X(IS_NAN, 1) X(IS_INF, 1) X(ADD, 2) X(SUB, 2) X(MUL, 2) \
     X(DIV, 2) X(MIN, 2) X(MAX, 2) X(PRELU, 2) X(EQUAL, 2) \
-    X(NOT_EQUAL, 2) X(LESS, 2) X(LESS_EQUAL, 2) X(SELECT, 3) X(CLAMP, 3)
+    X(NOT_EQUAL, 2) X(LESS, 2) X(LESS_EQUAL, 2) X(SELECT, 3) X(CLAMP, 3) \
+    X(SATURATE, 2)
 // clang-format on
 typedef void kiln_map_fn(kiln_fn fn, const kiln_map_block *block);
 
@@ -95,12 +155,12 @@ typedef void kiln_map_fn(kiln_fn fn, const kiln_map_block *block);
 
 /* One line of the output of a window operator that keeps channels apart. */
 typedef struct kiln_window_line {
-    const float *x;     /* The first input line under the window that is not padding. */
+    const void *x;      /* The first input line under the window that is not padding. */
     int64_t lines;      /* How many such lines there are, */
     int64_t line_pitch; /* and the distance between them. */
     int64_t x_pitch, x_width;
     int64_t kernel, stride, dilation, front; /* Along the line. */
-    float *y;
+    void *y;
     int64_t y_pitch, y_width;
     int64_t channels;
 } kiln_window_line;
@@ -111,6 +171,7 @@ typedef void kiln_depthwise_fn(const kiln_window_line *line, const float *weight
                                int64_t panel_stride, int group, const kiln_finish *finish);
 /* The maximum if `scales` is NULL; else pixel i is the sum times scales[i] * line_scale. */
 typedef void kiln_pool_fn(const kiln_window_line *line, const float *scales, float line_scale);
+typedef void kiln_max_pool_bytes_fn(const kiln_window_line *line, kiln_dtype dtype);
 
 /* ---- Winograd's F(4x4, 3x3). A tile has 6x6 positions, `position_stride` apart. ---- */
 
@@ -157,12 +218,15 @@ typedef void kiln_blend_bytes_fn(const uint8_t *const *rows, const float *weight
 
 #define KILN_CPU_KERNELS(X)                                                                        \
     X(gemm)                                                                                        \
+    X(rescale)                                                                                     \
     X(widen)                                                                                       \
+    X(narrow)                                                                                      \
     X(transpose)                                                                                   \
     X(pack)                                                                                        \
     X(map)                                                                                         \
     X(depthwise)                                                                                   \
     X(pool)                                                                                        \
+    X(max_pool_bytes)                                                                              \
     X(winograd_input)                                                                              \
     X(winograd_weights)                                                                            \
     X(winograd_output)                                                                             \

@@ -41,6 +41,8 @@ INLINE vec apply(kiln_fn fn, vec a, vec b, vec c) {
     case KILN_FN_LESS_EQUAL: return truth(a <= b);
     case KILN_FN_SELECT: return choose(a != 0, b, c);
     case KILN_FN_CLAMP: return minimum(maximum(a, b), c);
+    case KILN_FN_SATURATE:
+        return choose(is_nan(a), splat(0), round_even(at_most(at_least(a, b), b + UINT8_MAX)));
     default: return a;
     }
 }

@@ -5,17 +5,9 @@
 INLINE int64_t widen_vectors(kiln_dtype dtype, const void *from, float *to, int64_t count) {
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES) {
-        vec x;
-        if (dtype == KILN_U8) {
-            ivec bytes;
-            UNROLL for (int lane = 0; lane < LANES; lane++) {
-                bytes[lane] = ((const uint8_t *)from)[i + lane];
-            }
-            x = __builtin_convertvector(bytes, vec);
-        } else {
-            x = load_as(dtype, from, i);
-        }
-        store(to + i, x);
+        store(to + i, kiln_is_byte(dtype)
+                          ? to_floats(load_bytes(dtype, (const uint8_t *)from + i, LANES))
+                          : load_as(dtype, from, i));
     }
     return i;
 }
@@ -26,6 +18,7 @@ void KILN_KERNEL(widen)(kiln_dtype dtype, const void *from, float *to, int64_t c
     case KILN_F32: memcpy(to, from, (size_t)count * sizeof(float)); return;
     case KILN_F16: i = widen_vectors(KILN_F16, from, to, count); break;
     case KILN_BF16: i = widen_vectors(KILN_BF16, from, to, count); break;
+    case KILN_I8: i = widen_vectors(KILN_I8, from, to, count); break;
     case KILN_BOOL:
     case KILN_U8:
         for (i = widen_vectors(KILN_U8, from, to, count); i < count; i++) {
@@ -35,6 +28,12 @@ void KILN_KERNEL(widen)(kiln_dtype dtype, const void *from, float *to, int64_t c
     default: break;
     }
     for (; i < count; i++) to[i] = (float)kiln_load_float(dtype, from, i);
+}
+
+void KILN_KERNEL(narrow)(const float *from, uint8_t *to, int64_t count) {
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) store_bytes(to + i, to_integers(load(from + i)), LANES);
+    if (i < count) store_bytes(to + i, to_integers(load_some(from + i, count - i)), count - i);
 }
 
 /* Zipping row i with row i + LANES / 2 rotates the bits of an element's index by one. */

@@ -10,6 +10,9 @@
  *   load_some(p, count)       the first min(count, LANES) floats, then zeroes; touches no others
  *   store_some(p, x, count)   likewise; for both, `count` may be 0 or less
  *   load_f16(p), load_bf16(p) LANES narrow floats
+ *   load_bytes(dtype, p, count), store_bytes(p, x, count)   as load_some() and store_some(), for
+ *                             int8 or uint8 in the lanes of an `ivec`
+ *   to_integers(x)            rounds halves to even; for NaN the low byte is 0
  *   zip_low(a, b), zip_high(a, b)   the lanes of one half of each, in turn
  *   permute(x, lanes)         lane i is x[lanes[i]] */
 #ifndef KILN_CPU_KERNELS_VECTOR_H
@@ -29,11 +32,25 @@
 #define UNROLL _Pragma("GCC unroll 32")
 #endif
 
-#if defined(KILN_FAMILY_AVX512)
+/* The first min(count, most) bytes, as the low ones of a number. */
+INLINE uint64_t read_bytes(const uint8_t *from, int64_t count, int most) {
+    uint64_t bytes = 0;
+    if (count >= most) memcpy(&bytes, from, (size_t)most);
+    for (int64_t i = 0; i < count && count < most; i++) bytes |= (uint64_t)from[i] << 8 * i;
+    return bytes;
+}
+
+INLINE void write_bytes(uint8_t *to, uint64_t bytes, int64_t count, int most) {
+    if (count >= most) memcpy(to, &bytes, (size_t)most);
+    for (int64_t i = 0; i < count && count < most; i++) to[i] = (uint8_t)(bytes >> 8 * i);
+}
+
+#if defined(KILN_FAMILY_AVX512) || defined(KILN_FAMILY_AVX512_VNNI) ||                             \
+    defined(KILN_FAMILY_AVX512_BF16)
 #include "cpu/kernels/vector_avx512.h"
 #elif defined(KILN_FAMILY_AVX2)
 #include "cpu/kernels/vector_avx2.h"
-#elif defined(KILN_FAMILY_NEON)
+#elif defined(KILN_FAMILY_NEON) || defined(KILN_FAMILY_NEON_DOT)
 #include "cpu/kernels/vector_neon.h"
 #else
 #include "cpu/kernels/vector_scalar.h"
@@ -59,6 +76,10 @@ INLINE vec load_as(kiln_dtype dtype, const void *data, int64_t index) {
     if (dtype == KILN_F32) return load((const float *)data + index);
     const uint16_t *narrow = (const uint16_t *)data + index;
     return dtype == KILN_F16 ? load_f16(narrow) : load_bf16(narrow);
+}
+
+INLINE vec to_floats(ivec x) {
+    return __builtin_convertvector(x, vec);
 }
 
 /* `mask` is the result of a comparison. */

@@ -62,6 +62,22 @@ INLINE vec load_bf16(const uint16_t *from) {
     return (vec)_mm256_slli_epi32(wide, 16);
 }
 
+INLINE ivec load_bytes(kiln_dtype dtype, const uint8_t *from, int64_t count) {
+    __m128i bytes = _mm_cvtsi64_si128((int64_t)read_bytes(from, count, LANES));
+    return (ivec)(dtype == KILN_I8 ? _mm256_cvtepi8_epi32(bytes) : _mm256_cvtepu8_epi32(bytes));
+}
+
+INLINE void store_bytes(uint8_t *to, ivec x, int64_t count) {
+    __m256i halves = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0c080400));
+    __m128i bytes =
+        _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
+    write_bytes(to, (uint64_t)_mm_cvtsi128_si64(bytes), count, LANES);
+}
+
+INLINE ivec to_integers(vec x) {
+    return (ivec)_mm256_cvtps_epi32(x);
+}
+
 INLINE vec zip_low(vec a, vec b) {
     return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x20);
 }

@@ -63,6 +63,26 @@ INLINE vec load_bf16(const uint16_t *from) {
     return (vec)_mm512_slli_epi32(wide, 16);
 }
 
+INLINE ivec load_bytes(kiln_dtype dtype, const uint8_t *from, int64_t count) {
+    __m128i bytes = __builtin_constant_p(count) && count >= LANES
+                        ? _mm_loadu_si128((const __m128i *)from)
+                        : _mm_maskz_loadu_epi8(first_lanes(count), from);
+    return (ivec)(dtype == KILN_I8 ? _mm512_cvtepi8_epi32(bytes) : _mm512_cvtepu8_epi32(bytes));
+}
+
+INLINE void store_bytes(uint8_t *to, ivec x, int64_t count) {
+    __m128i bytes = _mm512_cvtepi32_epi8((__m512i)x);
+    if (__builtin_constant_p(count) && count >= LANES) {
+        _mm_storeu_si128((__m128i *)to, bytes);
+    } else {
+        _mm_mask_storeu_epi8(to, first_lanes(count), bytes);
+    }
+}
+
+INLINE ivec to_integers(vec x) {
+    return (ivec)_mm512_cvtps_epi32(x);
+}
+
 INLINE vec zip_low(vec a, vec b) {
     const ivec lanes = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
     return _mm512_permutex2var_ps(a, (__m512i)lanes, b);

@@ -60,6 +60,22 @@ INLINE vec load_bf16(const uint16_t *from) {
     return vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(from), 16));
 }
 
+INLINE ivec load_bytes(kiln_dtype dtype, const uint8_t *from, int64_t count) {
+    uint8x8_t bytes = vcreate_u8(read_bytes(from, count, LANES));
+    int16x8_t halves = dtype == KILN_I8 ? vmovl_s8(vreinterpret_s8_u8(bytes))
+                                        : vreinterpretq_s16_u16(vmovl_u8(bytes));
+    return vmovl_s16(vget_low_s16(halves));
+}
+
+INLINE void store_bytes(uint8_t *to, ivec x, int64_t count) {
+    int8x8_t bytes = vmovn_s16(vcombine_s16(vmovn_s32(x), vdup_n_s16(0)));
+    write_bytes(to, vget_lane_u64(vreinterpret_u64_s8(bytes), 0), count, LANES);
+}
+
+INLINE ivec to_integers(vec x) {
+    return vcvtnq_s32_f32(x);
+}
+
 INLINE vec zip_low(vec a, vec b) {
     return vzip1q_f32(a, b);
 }

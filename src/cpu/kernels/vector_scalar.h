@@ -60,6 +60,21 @@ INLINE vec load_bf16(const uint16_t *from) {
     return EACH_LANE(kiln_bf16_to_f32, from);
 }
 
+static inline ivec load_bytes(kiln_dtype dtype, const uint8_t *from, int64_t count) {
+    ivec x = {0};
+    for (int64_t i = 0; i < kiln_min(count, LANES); i++) x[i] = from[i];
+    return dtype == KILN_I8 ? (x ^ 0x80) - 0x80 : x;
+}
+
+static inline void store_bytes(uint8_t *to, ivec x, int64_t count) {
+    for (int64_t i = 0; i < kiln_min(count, LANES); i++) to[i] = (uint8_t)x[i];
+}
+
+INLINE ivec to_integers(vec x) {
+    ivec is_number = ((ivec)x & INT32_MAX) <= 0x7f800000;
+    return __builtin_convertvector(round_even((vec)((ivec)x & is_number)), ivec);
+}
+
 INLINE vec zip_low(vec a, vec b) {
     return (vec){a[0], b[0], a[1], b[1]};
 }

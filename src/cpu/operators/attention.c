@@ -123,7 +123,7 @@ static kiln_map_operand mask_for(const head_task *t, kiln_range rows) {
 /* result = left right + added. The panels of `right` are `panel_depth` deep. */
 static void multiply(const kiln_cpu_rows *result, kiln_map_operand left, int64_t depth,
                      const float *right, int64_t panel_depth, kiln_map_operand added) {
-    const float *table[MOST_ROWS];
+    const void *table[MOST_ROWS];
     for (int64_t r = 0; r < result->rows; r++) table[r] = left.data + r * left.pitch;
     for (int64_t column = 0; column < result->columns; column += KILN_STRIP) {
         result->kernels->gemm(

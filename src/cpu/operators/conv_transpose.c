@@ -21,7 +21,8 @@ static bool prepare(kiln_cpu_job *job) {
     conv_transpose *c = job->state;
     c->window = kiln_cpu_window_of(job);
     const kiln_cpu_window *w = &c->window;
-    if (!kiln_cpu_is_planar(w) || !kiln_cpu_prepare_epilogue(job, &attrs->epilogue, &c->epilogue))
+    if (job->inputs[0].dtype != KILN_F32 || !kiln_cpu_is_planar(w) ||
+        !kiln_cpu_prepare_epilogue(job, &attrs->epilogue, &c->epilogue))
         return false;
     c->groups = attrs->groups;
     c->group_inputs = w->in_channels / c->groups;
@@ -51,8 +52,8 @@ typedef struct phase {
 static int64_t point_at_taps(const kiln_cpu_job *job, const phase *p, int thread) {
     const conv_transpose *c = job->state;
     const kiln_cpu_window *w = &c->window;
-    const float **table = kiln_cpu_private(job, thread, c->table),
-                *zeroes = kiln_cpu_private(job, thread, c->zeroes);
+    const void **table = kiln_cpu_private(job, thread, c->table);
+    const float *zeroes = kiln_cpu_private(job, thread, c->zeroes);
     int64_t *starts = kiln_cpu_private(job, thread, c->starts), taps = 0, y, x;
     for (int64_t ky = 0; ky < w->y.kernel; ky++) {
         if (!source_of(&w->y, p->line % w->y.out, ky, &y) || y < 0 || y >= w->y.in) continue;
@@ -93,7 +94,8 @@ static void run_spans(const void *argument, kiln_range spans, int thread) {
     const kiln_cpu_job *job = argument;
     const conv_transpose *c = job->state;
     const kiln_cpu_axis *x = &c->window.x;
-    const kiln_cpu_target target = kiln_cpu_bind_target(job, &c->epilogue, job->outputs[0].data);
+    const kiln_cpu_target target =
+        kiln_cpu_bind_target(job, &c->epilogue, job->outputs[0].data, thread);
     memset(kiln_cpu_private(job, thread, c->zeroes), 0, (size_t)c->group_inputs * sizeof(float));
     for (int64_t span = spans.first; span < spans.end; span++) {
         const kiln_range pixels = kiln_cpu_share(x->out, x->stride, c->spans, span % c->spans);

@@ -43,6 +43,7 @@ static void emit_packed(const kiln_cpu_job *job, int64_t index, int64_t place, s
     union {
         uint32_t wide[PIECE];
         uint16_t narrow[PIECE];
+        uint8_t bytes[PIECE];
     } piece;
     for (int64_t done = 0; done < table.column_stride; done += PIECE) {
         const int64_t count = kiln_min(table.column_stride - done, PIECE);
@@ -50,6 +51,9 @@ static void emit_packed(const kiln_cpu_job *job, int64_t index, int64_t place, s
         for (int64_t i = 0; i < count; i++) {
             if (size == sizeof(float)) {
                 piece.wide[i] = ((const uint32_t *)table.data)[first + i * KILN_PANEL];
+            } else if (size == 1) {
+                piece.bytes[i] =
+                    ((const uint8_t *)table.data)[kiln_cpu_quad_index(&table, index, done + i)];
             } else {
                 piece.narrow[i] = ((const uint16_t *)table.data)[first + i * KILN_PANEL];
             }

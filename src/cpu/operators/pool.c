@@ -11,7 +11,9 @@ static bool prepare(kiln_cpu_job *job) {
     pool *p = job->state;
     p->window = kiln_cpu_window_of(job);
     p->scales = kiln_cpu_reserve_private(job, p->window.x.out, sizeof(float));
-    return job->inputs[0].dtype == KILN_F32 && kiln_cpu_is_planar(&p->window);
+    const kiln_dtype dtype = job->inputs[0].dtype;
+    const bool is_max = ((const kiln_pool_attrs *)job->attrs)->kind == KILN_POOL_MAX;
+    return (dtype == KILN_F32 || (kiln_is_byte(dtype) && is_max)) && kiln_cpu_is_planar(&p->window);
 }
 
 /* One over the number of cells that count towards an average, along one axis. */
@@ -26,14 +28,20 @@ static void run_band(const kiln_cpu_job *job, const kiln_cpu_band *band, int thr
     const kiln_pool_kind kind = ((const kiln_pool_attrs *)job->attrs)->kind;
     const pool *p = job->state;
     const kiln_cpu_window *w = &p->window;
+    const kiln_dtype dtype = job->inputs[0].dtype;
     float *scales = kind == KILN_POOL_MAX ? NULL : kiln_cpu_private(job, thread, p->scales);
     for (int64_t i = 0; scales && i < w->x.out; i++) scales[i] = share_of_cell(kind, &w->x, i);
     for (int64_t index = band->first; index < band->end; index++) {
         kiln_window_line line;
-        kiln_cpu_describe_line(w, band->x, index, &line);
+        kiln_cpu_describe_line(w, dtype, band->x, index, &line);
         line.y_pitch = kiln_cpu_pitch(job->step->outputs[0]);
-        line.y = (float *)band->y + index * w->x.out * line.y_pitch;
-        job->machine->kernels->pool(&line, scales, share_of_cell(kind, &w->y, index % w->y.out));
+        line.y = kiln_cpu_element(dtype, band->y, index * w->x.out * line.y_pitch);
+        if (dtype == KILN_F32) {
+            job->machine->kernels->pool(&line, scales,
+                                        share_of_cell(kind, &w->y, index % w->y.out));
+        } else {
+            job->machine->kernels->max_pool_bytes(&line, dtype);
+        }
     }
 }
 

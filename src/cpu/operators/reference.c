@@ -10,7 +10,8 @@ static bool prepare(kiln_cpu_job *job) {
     reference *r = job->state;
     r->scratch =
         kiln_cpu_reserve_shared(job, 1, op->scratch_size ? op->scratch_size(&job->call) : 0);
-    for (int i = 0; i < job->call.input_count; i++) kiln_cpu_stage_plain(job, i);
+    for (int i = 0; i < job->call.input_count; i++)
+        kiln_cpu_stage_as_is(job, i, KILN_PACKING_PLAIN);
     return true;
 }
 

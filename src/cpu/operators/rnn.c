@@ -38,10 +38,10 @@ static recurrence product_for(const kiln_cpu_job *job, const float *state, int f
                               int end_gate, size_t result) {
     const rnn *r = job->state;
     const int64_t first = first_gate * r->hidden / KILN_PANEL * KILN_PANEL;
-    recurrence p = {
-        job, state, first,
-        kiln_cpu_partition_product(job, 1, r->batch, r->hidden, end_gate * r->hidden - first),
-        kiln_cpu_plain_target((float *)(job->shared + result), r->width)};
+    recurrence p = {job, state, first,
+                    kiln_cpu_partition_product(job, 1, r->batch, r->hidden,
+                                               end_gate * r->hidden - first, KILN_CPU_MOST_ROWS),
+                    kiln_cpu_plain_target((float *)(job->shared + result), r->width)};
     p.target.finish.bias = job->inputs[BIAS].data;
     return p;
 }
@@ -50,7 +50,7 @@ static void multiply_part(const void *argument, int64_t task, int thread) {
     const recurrence *p = argument;
     const rnn *r = p->job->state;
     const kiln_cpu_part part = kiln_cpu_part_of(&p->partition, task);
-    const float **table = kiln_cpu_private(p->job, thread, r->table);
+    const void **table = kiln_cpu_private(p->job, thread, r->table);
     for (int64_t row = part.rows.first; row < part.rows.end; row++)
         table[row - part.rows.first] = p->state + row * r->hidden;
     kiln_cpu_multiply(&(kiln_cpu_product){

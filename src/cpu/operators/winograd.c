@@ -34,11 +34,6 @@ typedef struct winograd {
     kiln_cpu_epilogue epilogue;
 } winograd;
 
-/* An odd number of cache lines, so that the positions of a tile fall into different sets. */
-static int64_t skewed(int64_t floats) {
-    return (kiln_ceil_div(floats, KILN_PANEL) | 1) * KILN_PANEL;
-}
-
 static bool is_three_by_one(const kiln_cpu_axis *axis) {
     return axis->kernel == 3 && axis->stride == 1 && axis->dilation == 1;
 }
@@ -70,16 +65,17 @@ static void reserve(kiln_cpu_job *job, int64_t tiles_per_task) {
     }
     const int64_t round_tiles = kiln_ceil_div(w->tiles, w->rounds);
     const int64_t task_tiles = kiln_ceil_div(round_tiles, w->tile_parts);
-    w->input_pitch = skewed(in);
-    w->input_stride = skewed(w->input_pitch * (w->shares_weights ? task_tiles : round_tiles));
+    w->input_pitch = kiln_cpu_skewed(in);
+    w->input_stride =
+        kiln_cpu_skewed(w->input_pitch * (w->shares_weights ? task_tiles : round_tiles));
     w->sum_pitch = kiln_min(out, KILN_STRIP);
-    w->sum_stride = skewed(w->sum_pitch * task_tiles);
+    w->sum_stride = kiln_cpu_skewed(w->sum_pitch * task_tiles);
     if (w->shares_weights) {
-        w->weight_stride = skewed(out * in);
+        w->weight_stride = kiln_cpu_skewed(out * in);
         w->weights = kiln_cpu_reserve_shared(job, POSITIONS * w->weight_stride, sizeof(float));
         w->inputs = kiln_cpu_reserve_private(job, POSITIONS * w->input_stride, sizeof(float));
     } else {
-        w->weight_stride = skewed(w->sum_pitch * kiln_min(in, SLAB_DEPTH));
+        w->weight_stride = kiln_cpu_skewed(w->sum_pitch * kiln_min(in, SLAB_DEPTH));
         w->weights =
             kiln_cpu_reserve_private(job, KILN_WINOGRAD_PART * w->weight_stride, sizeof(float));
         w->inputs = kiln_cpu_reserve_shared(job, POSITIONS * w->input_stride, sizeof(float));
@@ -97,8 +93,8 @@ static bool prepare(kiln_cpu_job *job) {
     w->tile_rows = kiln_ceil_div(window->y.out, TILE);
     w->tile_columns = kiln_ceil_div(window->x.out, TILE);
     w->tiles = window->batch * w->tile_rows * w->tile_columns;
-    if (attrs->groups != 1 || !kiln_cpu_is_planar(window) || !is_three_by_one(&window->y) ||
-        !is_three_by_one(&window->x) || !beats_direct(w) ||
+    if (job->inputs[0].dtype != KILN_F32 || attrs->groups != 1 || !kiln_cpu_is_planar(window) ||
+        !is_three_by_one(&window->y) || !is_three_by_one(&window->x) || !beats_direct(w) ||
         kiln_cpu_packing(job->step->inputs[1]) != KILN_PACKING_PANEL16 ||
         !kiln_cpu_prepare_epilogue(job, &attrs->epilogue, &w->epilogue)) {
         return false;
@@ -143,8 +139,8 @@ static void transform_inputs(const kiln_cpu_job *job, kiln_range tiles, float *o
 
 static const char *stored_weights(const kiln_cpu_job *job, int64_t column, int64_t depth) {
     const kiln_cpu_matrix matrix = kiln_cpu_weight_matrix(job, 1);
-    return kiln_cpu_float_at(matrix.dtype, matrix.data,
-                             kiln_cpu_packed_index(&matrix, column, depth));
+    return kiln_cpu_element(matrix.dtype, matrix.data,
+                            kiln_cpu_packed_index(&matrix, column, depth));
 }
 
 static void transform_weights(const kiln_cpu_job *job, int64_t column, kiln_range depth, int part,
@@ -157,10 +153,11 @@ static void transform_weights(const kiln_cpu_job *job, int64_t column, kiln_rang
 
 /* Turns sums into outputs. Neighbouring tiles have the rest of their epilogue run together. */
 static void transform_sums(const kiln_cpu_job *job, const float *sums, kiln_range tiles,
-                           kiln_range columns) {
+                           kiln_range columns, int thread) {
     const winograd *w = job->state;
     const int64_t height = w->window.y.out, width = w->window.x.out;
-    const kiln_cpu_target target = kiln_cpu_bind_target(job, &w->epilogue, job->outputs[0].data);
+    const kiln_cpu_target target =
+        kiln_cpu_bind_target(job, &w->epilogue, job->outputs[0].data, thread);
     int64_t run = 0; /* Pixels to the left that wait for it. */
     for (int64_t index = tiles.first; index < tiles.end; index++, sums += w->sum_pitch) {
         const corner at = corner_of(w, index);
@@ -189,7 +186,7 @@ static void transform_sums(const kiln_cpu_job *job, const float *sums, kiln_rang
 static kiln_gemm_block block_for(const kiln_cpu_job *job, const float *inputs, kiln_range tiles,
                                  kiln_range columns, int thread) {
     const winograd *w = job->state;
-    const float **table = kiln_cpu_private(job, thread, w->table);
+    const void **table = kiln_cpu_private(job, thread, w->table);
     for (int64_t t = 0; t < tiles.end - tiles.first; t++) table[t] = inputs + t * w->input_pitch;
     return (kiln_gemm_block){.a = table,
                              .segments = 1,
@@ -240,7 +237,7 @@ static void run_tiles(const void *argument, int64_t task, int thread) {
                 (const char *)(weights + (position + 1) % POSITIONS * w->weight_stride);
             job->machine->kernels->gemm(&block);
         }
-        transform_sums(job, sums, tiles, columns);
+        transform_sums(job, sums, tiles, columns, thread);
     }
 }
 
@@ -303,7 +300,7 @@ static void run_strip(const void *argument, int64_t task, int thread) {
     for (int64_t slab = 0; slab < slabs; slab++) {
         add_slab(job, &block, columns.first, kiln_cpu_share(in, 1, slabs, slab), thread);
     }
-    transform_sums(job, kiln_cpu_private(job, thread, w->sums), tiles, columns);
+    transform_sums(job, kiln_cpu_private(job, thread, w->sums), tiles, columns, thread);
 }
 
 static kiln_error *run(const kiln_cpu_job *job) {

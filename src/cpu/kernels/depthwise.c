@@ -1,4 +1,4 @@
-/* Depthwise and narrowly grouped convolutions, and pools. */
+/* Depthwise and narrowly grouped convolutions. */
 #include "cpu/kernels/vector.h"
 
 /* Output pixels whose sums are in registers at once. Classifiers' widths are multiples of 7. */
@@ -69,7 +69,7 @@ INLINE void filter_span(const filter *f, int64_t pixel, int64_t channel, int64_t
                         bool is_inside) {
     const kiln_window_line *line = &f->line;
     const uint64_t panel = (uint64_t)channel / KILN_PANEL, lane = (uint64_t)channel % KILN_PANEL;
-    const span at = {pixel * line->stride - line->front, line->x + channel,
+    const span at = {pixel * line->stride - line->front, (const float *)line->x + channel,
                      f->weights + panel * (uint64_t)f->panel_stride + lane, count, is_inside};
     vec sums[SPAN], bias = bias_of(&f->finish, channel, count);
     UNROLL for (int p = 0; p < SPAN; p++) sums[p] = bias;
@@ -78,7 +78,7 @@ INLINE void filter_span(const filter *f, int64_t pixel, int64_t channel, int64_t
     } else {
         add_tap_by_tap(line, &at, f->group, sums);
     }
-    float *y = line->y + pixel * line->y_pitch + channel;
+    float *y = (float *)line->y + pixel * line->y_pitch + channel;
     UNROLL for (int p = 0; p < SPAN; p++, y += line->y_pitch) {
         if (!is_inside && pixel + p >= line->y_width) break;
         store_some(y, finished(&f->finish, sums[p], pixel + p, channel, count), count);
@@ -127,59 +127,5 @@ void KILN_KERNEL(depthwise)(const kiln_window_line *line, const float *weights,
         filter_7_by_1(&f);
     } else {
         filter_any(&f);
-    }
-}
-
-enum { POOL_VECTORS = 4 };
-
-/* The cells of one pixel's window that are not padding. */
-typedef struct cells {
-    const float *x;
-    int64_t count, pitch;
-    float *y;
-    float scale;
-} cells;
-
-INLINE void pool_vectors(const kiln_window_line *line, const cells *at, bool is_max,
-                         int64_t channel, int vectors, int64_t count) {
-    vec pooled[POOL_VECTORS];
-    UNROLL for (int v = 0; v < vectors; v++) pooled[v] = splat(is_max ? -INFINITY : 0);
-    for (int64_t i = 0; i < line->lines; i++) {
-        const float *x = at->x + i * line->line_pitch + channel;
-        for (int64_t k = 0; k < at->count; k++, x += at->pitch) {
-            UNROLL for (int v = 0; v < vectors; v++) {
-                vec cell = load_some(x + v * LANES, count);
-                pooled[v] = is_max ? maximum(pooled[v], cell) : pooled[v] + cell;
-            }
-        }
-    }
-    UNROLL for (int v = 0; v < vectors; v++) {
-        store_some(at->y + channel + v * LANES, is_max ? pooled[v] : pooled[v] * at->scale, count);
-    }
-}
-
-INLINE void pool_line(kiln_window_line line, bool is_max, const float *scales, float line_scale) {
-    for (int64_t pixel = 0; pixel < line.y_width; pixel++) {
-        int64_t first = pixel * line.stride - line.front, count = line.kernel;
-        for (; count > 0 && first < 0; count--) first += line.dilation;
-        while (count > 0 && first + (count - 1) * line.dilation >= line.x_width) count--;
-        const cells at = {line.x + (count ? first : 0) * line.x_pitch, count,
-                          line.dilation * line.x_pitch, line.y + pixel * line.y_pitch,
-                          is_max ? 1 : scales[pixel] * line_scale};
-        int64_t c = 0;
-        for (; c + POOL_VECTORS * LANES <= line.channels; c += POOL_VECTORS * LANES) {
-            pool_vectors(&line, &at, is_max, c, POOL_VECTORS, LANES);
-        }
-        for (; c < line.channels; c += LANES) {
-            pool_vectors(&line, &at, is_max, c, 1, line.channels - c);
-        }
-    }
-}
-
-void KILN_KERNEL(pool)(const kiln_window_line *line, const float *scales, float line_scale) {
-    if (scales) {
-        pool_line(*line, false, scales, line_scale);
-    } else {
-        pool_line(*line, true, NULL, 1);
     }
 }

@@ -1,0 +1,59 @@
+/* The end of a tile whose sums are floats. */
+#ifndef KILN_CPU_KERNELS_FLOAT_TILES_H
+#define KILN_CPU_KERNELS_FLOAT_TILES_H
+
+#include "cpu/kernels/tiles.h"
+
+INLINE void add_tile(tile_sums sums, tile_size size, const float *from, int64_t pitch,
+                     int64_t columns) {
+    EACH_ROW(r, size) {
+        EACH_VECTOR(v, size) sums[r][v] += load_some(from + v * LANES, lanes_in(size, v, columns));
+        from += pitch;
+    }
+}
+
+INLINE void prefetch_tile(tile_size size, const float *from, int64_t pitch) {
+    EACH_ROW(r, size) {
+        UNROLL for (int p = 0; p < size.panels; p++) __builtin_prefetch(from + p * KILN_PANEL);
+        from += pitch;
+    }
+}
+
+INLINE void store_tile(tile_sums sums, tile_size size, const kiln_gemm_block *block, float *c,
+                       const float *residual, int64_t columns) {
+    const int64_t pitch = block->c_pitch;
+    if (block->accumulates) add_tile(sums, size, c, pitch, columns);
+    if (residual) add_tile(sums, size, residual, block->finish.residual_pitch, columns);
+    const vec low = splat(block->finish.low), high = splat(block->finish.high);
+    EACH_ROW(r, size) {
+        EACH_VECTOR(v, size)
+        store_some(c + v * LANES, at_most(at_least(sums[r][v], low), high),
+                   lanes_in(size, v, columns));
+        c += pitch;
+    }
+}
+
+INLINE const float *residual_at(const kiln_gemm_block *block, int64_t row, int64_t column) {
+    const kiln_finish *finish = &block->finish;
+    return finish->residual ? finish->residual + row * finish->residual_pitch + column : NULL;
+}
+
+INLINE void prefetch_results(const kiln_gemm_block *block, tile_size size, int64_t row,
+                             int64_t column) {
+    const float *residual = residual_at(block, row, column);
+    prefetch_tile(size, block->c + row * block->c_pitch + column, block->c_pitch);
+    if (residual) prefetch_tile(size, residual, block->finish.residual_pitch);
+}
+
+INLINE void store_results(const kiln_gemm_block *block, tile_size size, int64_t row, int64_t column,
+                          tile_sums sums) {
+    const int64_t columns = block->columns - column, width = (int64_t)size.panels * KILN_PANEL;
+    float *c = block->c + row * block->c_pitch + column;
+    if (columns >= width) {
+        store_tile(sums, size, block, c, residual_at(block, row, column), width);
+    } else {
+        store_tile(sums, size, block, c, residual_at(block, row, column), columns);
+    }
+}
+
+#endif

@@ -1,0 +1,90 @@
+/* Pools. */
+#include "cpu/kernels/vector.h"
+
+enum { POOL_VECTORS = 4 };
+
+/* The cells of one pixel's window, on each line, that are not padding. Places are indices. */
+typedef struct cells {
+    int64_t x, count, pitch, y;
+    float scale;
+} cells;
+
+INLINE cells cells_of(const kiln_window_line *line, int64_t pixel) {
+    int64_t first = pixel * line->stride - line->front, count = line->kernel;
+    for (; count > 0 && first < 0; count--) first += line->dilation;
+    while (count > 0 && first + (count - 1) * line->dilation >= line->x_width) count--;
+    return (cells){(count ? first : 0) * line->x_pitch, count, line->dilation * line->x_pitch,
+                   pixel * line->y_pitch};
+}
+
+INLINE void pool_vectors(const kiln_window_line *line, const cells *at, bool is_max,
+                         int64_t channel, int vectors, int64_t count) {
+    vec pooled[POOL_VECTORS];
+    UNROLL for (int v = 0; v < vectors; v++) pooled[v] = splat(is_max ? -INFINITY : 0);
+    for (int64_t i = 0; i < line->lines; i++) {
+        const float *x = (const float *)line->x + at->x + i * line->line_pitch + channel;
+        for (int64_t k = 0; k < at->count; k++, x += at->pitch) {
+            UNROLL for (int v = 0; v < vectors; v++) {
+                vec cell = load_some(x + v * LANES, count);
+                pooled[v] = is_max ? maximum(pooled[v], cell) : pooled[v] + cell;
+            }
+        }
+    }
+    UNROLL for (int v = 0; v < vectors; v++) {
+        store_some((float *)line->y + at->y + channel + v * LANES,
+                   is_max ? pooled[v] : pooled[v] * at->scale, count);
+    }
+}
+
+INLINE void pool_line(kiln_window_line line, bool is_max, const float *scales, float line_scale) {
+    for (int64_t pixel = 0; pixel < line.y_width; pixel++) {
+        cells at = cells_of(&line, pixel);
+        if (!is_max) at.scale = scales[pixel] * line_scale;
+        int64_t c = 0;
+        for (; c + POOL_VECTORS * LANES <= line.channels; c += POOL_VECTORS * LANES) {
+            pool_vectors(&line, &at, is_max, c, POOL_VECTORS, LANES);
+        }
+        for (; c < line.channels; c += LANES) {
+            pool_vectors(&line, &at, is_max, c, 1, line.channels - c);
+        }
+    }
+}
+
+void KILN_KERNEL(pool)(const kiln_window_line *line, const float *scales, float line_scale) {
+    if (scales) {
+        pool_line(*line, false, scales, line_scale);
+    } else {
+        pool_line(*line, true, NULL, 1);
+    }
+}
+
+enum { PIECE = 16 };
+
+/* With their top bit flipped, signed bytes are in the order of unsigned ones. */
+INLINE void pool_bytes(const kiln_window_line *line, const cells *at, uint8_t flip, int64_t channel,
+                       int count) {
+    typedef uint8_t bytes __attribute__((vector_size(PIECE)));
+    bytes greatest = {0}, cell = {0};
+    for (int64_t i = 0; i < line->lines; i++) {
+        const uint8_t *x = (const uint8_t *)line->x + at->x + i * line->line_pitch + channel;
+        for (int64_t k = 0; k < at->count; k++, x += at->pitch) {
+            memcpy(&cell, x, (size_t)count);
+            cell ^= flip;
+            const bytes is_greater = (bytes)(cell > greatest);
+            greatest = (cell & is_greater) | (greatest & ~is_greater);
+        }
+    }
+    greatest ^= flip;
+    memcpy((uint8_t *)line->y + at->y + channel, &greatest, (size_t)count);
+}
+
+void KILN_KERNEL(max_pool_bytes)(const kiln_window_line *given, kiln_dtype dtype) {
+    const kiln_window_line line = *given;
+    const uint8_t flip = dtype == KILN_I8 ? 0x80 : 0;
+    for (int64_t pixel = 0; pixel < line.y_width; pixel++) {
+        const cells at = cells_of(&line, pixel);
+        int64_t c = 0;
+        for (; c + PIECE <= line.channels; c += PIECE) pool_bytes(&line, &at, flip, c, PIECE);
+        for (; c < line.channels; c++) pool_bytes(&line, &at, flip, c, 1);
+    }
+}

@@ -1,0 +1,166 @@
+/* The skeleton of every matrix product: tiles of TILE_ROWS x TILE_PANELS panels, whose sums stay
+ * in registers. Words of every kind travel as floats. A file that includes this defines the three
+ * functions that are only declared here. */
+#ifndef KILN_CPU_KERNELS_TILES_H
+#define KILN_CPU_KERNELS_TILES_H
+
+#include "cpu/kernels/vector.h"
+
+enum {
+    TILE_VECTORS = TILE_PANELS * PANEL_VECTORS,
+    TILE_COLUMNS = TILE_PANELS * KILN_PANEL,
+    LINE = 16 /* Words in a cache line. */
+};
+
+/* Rows of bytes may start anywhere. */
+typedef float word __attribute__((may_alias, aligned(1)));
+typedef vec tile_sums[TILE_ROWS][TILE_VECTORS];
+
+/* Constants in each specialised function. */
+typedef struct tile_size {
+    int rows, panels;
+} tile_size;
+
+/* `sums` plus, in each lane, the dot product of two words. */
+INLINE vec add_words(vec x, vec weights, vec sums);
+/* Both are for the tile whose first sum is that at `row` and `column` of the block. */
+INLINE void prefetch_results(const kiln_gemm_block *block, tile_size size, int64_t row,
+                             int64_t column);
+INLINE void store_results(const kiln_gemm_block *block, tile_size size, int64_t row, int64_t column,
+                          tile_sums sums);
+
+/* Walks through a block's lookahead, of which each tile takes a share. */
+typedef struct prefetcher {
+    const char *run;
+    int64_t stride;
+    int runs_left, tiles_per_run, tile_in_run;
+    int64_t step, share; /* Bytes for each step of the depth, and for each tile. */
+} prefetcher;
+
+/* Tiles of one size, one below the other. */
+typedef struct stack {
+    int64_t row, column, count;
+    prefetcher ahead;
+} stack;
+
+/* Only a tile's last panel can be cut short. */
+INLINE int64_t lanes_in(tile_size size, int v, int64_t columns) {
+    return v < (size.panels - 1) * PANEL_VECTORS ? LANES : columns - v * LANES;
+}
+
+#define EACH_VECTOR(v, size) UNROLL for (int v = 0; v < (size).panels * PANEL_VECTORS; v++)
+#define EACH_ROW(r, size) UNROLL for (int r = 0; r < (size).rows; r++)
+
+INLINE void start_from_bias(tile_sums sums, tile_size size, const float *bias, int64_t columns) {
+    EACH_VECTOR(v, size) {
+        vec first = bias ? load_some(bias + v * LANES, lanes_in(size, v, columns)) : splat(0);
+        EACH_ROW(r, size) sums[r][v] = first;
+    }
+}
+
+INLINE void add_step(tile_sums sums, tile_size size, const word *const *a, int64_t k,
+                     const float *b, int64_t panel_stride) {
+    vec weights[TILE_VECTORS];
+    EACH_VECTOR(v, size)
+    weights[v] = load(b + v / PANEL_VECTORS * panel_stride + v % PANEL_VECTORS * LANES);
+    EACH_ROW(r, size) {
+        vec x = splat(a[r][k]);
+        EACH_VECTOR(v, size) sums[r][v] = add_words(x, weights[v], sums[r][v]);
+    }
+}
+
+/* The next tile's rows of `a` are fetched on the way. After the last come the next block's. */
+INLINE void add_products(tile_sums sums, tile_size size, const kiln_gemm_block *block, int64_t row,
+                         const float *b, const char *ahead, int64_t ahead_step) {
+    const int64_t depth = block->depth, stride = block->panel_stride;
+    const bool is_last = row + size.rows == block->rows;
+    const int64_t below = is_last ? -row : size.rows, beyond = is_last ? block->a_lookahead : 0;
+    const void *const *runs = block->a + row;
+    for (int64_t s = block->segments; s > 0; s--, runs += block->a_stride) {
+        const word *a[TILE_ROWS];
+        EACH_ROW(r, size) a[r] = (const word *)runs[r] + block->a_offset + depth;
+        const uintptr_t distance =
+            (uintptr_t)((const word *)runs[below] + beyond) - (uintptr_t)runs[0];
+        int64_t k = -depth;
+        do {
+            EACH_ROW(r, size) __builtin_prefetch((const char *)(a[r] + k) + (ptrdiff_t)distance);
+            const int64_t end = kiln_min(k + LINE, 0);
+            do {
+                __builtin_prefetch(ahead, 0, 2);
+                add_step(sums, size, a, k, b, stride);
+                ahead += ahead_step;
+                b += KILN_PANEL;
+            } while (++k != end);
+        } while (k);
+    }
+}
+
+INLINE void compute_stack(const kiln_gemm_block *block, stack *at, tile_size size) {
+    if (size.rows > TILE_ROWS || size.panels > TILE_PANELS) return;
+    const kiln_finish *finish = &block->finish;
+    const int64_t column = at->column, columns = block->columns - column;
+    const float *b = (const float *)block->b + column / KILN_PANEL * block->panel_stride;
+    const float *bias = finish->bias && !block->accumulates ? finish->bias + column : NULL;
+    prefetcher *ahead = &at->ahead;
+    for (; at->count > 0; at->count--, at->row += size.rows) {
+        const int64_t row = at->row;
+        prefetch_results(block, size, row, column);
+        tile_sums sums;
+        start_from_bias(sums, size, bias, columns);
+        const bool looks_ahead = ahead->runs_left > 0;
+        add_products(sums, size, block, row, b,
+                     looks_ahead ? ahead->run + ahead->tile_in_run * ahead->share
+                                 : (const char *)block,
+                     looks_ahead ? ahead->step : 0);
+        store_results(block, size, row, column, sums);
+        if (looks_ahead && ++ahead->tile_in_run == ahead->tiles_per_run) {
+            ahead->tile_in_run = 0;
+            ahead->run += ahead->stride;
+            ahead->runs_left--;
+        }
+    }
+}
+
+/* A function for each size of tile, so that each has the registers to itself. */
+#define EACH_HEIGHT(X, panels)                                                                     \
+    X(1, panels) X(2, panels) X(3, panels) X(4, panels) X(5, panels) X(6, panels)
+#define EACH_SIZE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
+#define DEFINE_STACK(rows, panels)                                                                 \
+    static void stack_##rows##x##panels(const kiln_gemm_block *block, stack *at) {                 \
+        compute_stack(block, at, (tile_size){rows, panels});                                       \
+    }
+#define LIST_STACK(rows, panels) [(panels)-1][(rows)-1] = stack_##rows##x##panels,
+
+EACH_SIZE(DEFINE_STACK)
+static void (*const stacks[4][6])(const kiln_gemm_block *, stack *) = {EACH_SIZE(LIST_STACK)};
+
+/* Spreads the lookahead over as many tiles as there are. */
+static prefetcher prefetcher_for(const kiln_gemm_block *block, int64_t tiles) {
+    const kiln_lookahead *ahead = &block->lookahead;
+    prefetcher p = {ahead->start, ahead->stride, ahead->runs, 1, 0, ahead->step};
+    for (; p.step > 2 && 2 * (int64_t)p.tiles_per_run * p.runs_left <= tiles; p.step /= 2)
+        p.tiles_per_run *= 2;
+    p.share = p.step * block->segments * block->depth;
+    return p;
+}
+
+static void multiply_block(const kiln_gemm_block *block) {
+    /* Tiles are evened out, because a very low one cannot keep the multipliers busy. */
+    const int64_t tiles = (block->rows + TILE_ROWS - 1) / TILE_ROWS;
+    int64_t height = TILE_ROWS;
+    while ((height - 1) * tiles >= block->rows) height--;
+    const int64_t lower_tiles = height * tiles - block->rows;
+    stack at = {.ahead = prefetcher_for(
+                    block, tiles * ((block->columns + TILE_COLUMNS - 1) / TILE_COLUMNS))};
+    for (; at.column < block->columns; at.column += TILE_COLUMNS) {
+        const int64_t last_panel =
+            (kiln_min(block->columns - at.column, TILE_COLUMNS) - 1) / KILN_PANEL;
+        at.row = 0;
+        at.count = tiles - lower_tiles;
+        stacks[last_panel][height - 1](block, &at);
+        at.count = lower_tiles;
+        if (lower_tiles) stacks[last_panel][height - 2](block, &at);
+    }
+}
+
+#endif

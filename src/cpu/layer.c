@@ -1,0 +1,141 @@
+#include "cpu/layer.h"
+
+/* Measured on Zen 4, whose second-level cache has 1 MiB. */
+enum {
+    BAND_ROWS = 96,
+    ENCODED_WORDS = 192 << 10, /* That a thread holds, */
+    LEAST_ENCODED_ROWS = 54 /* unless that leaves too few rows to pay for fetching the weights. */
+};
+
+static bool starts_panels(const kiln_cpu_job *job, int64_t group_size) {
+    return group_size % KILN_PANEL == 0 || group_size == job->inputs[1].shape.dims[0];
+}
+
+const kiln_multiplier *kiln_cpu_multiplier_for(const kiln_cpu_job *job, int64_t group_size) {
+    if (!starts_panels(job, group_size)) return NULL;
+    if (kiln_is_byte(job->inputs[0].dtype)) return job->machine->bytes;
+    bool is_bf16 = job->inputs[1].dtype == KILN_BF16 &&
+                   kiln_cpu_packing(job->step->inputs[1]) == KILN_PACKING_PANEL16;
+    return is_bf16 ? job->machine->bf16 : NULL;
+}
+
+static void reserve_for_words(kiln_cpu_job *job, kiln_cpu_layer *layer) {
+    const int64_t words = layer->partition.depth;
+    const int64_t block_depth =
+        kiln_is_byte(job->inputs[0].dtype) ? words : kiln_min(words, KILN_CPU_BLOCK_DEPTH);
+    const int64_t width = kiln_min(kiln_cpu_whole_panels(layer->partition.columns), KILN_STRIP);
+    layer->buffer = kiln_cpu_reserve_private(
+        job, layer->multiplier->encode_weights ? block_depth * width : 0, sizeof(uint32_t));
+    if (!layer->encoded_pitch) return;
+    layer->encoded =
+        kiln_cpu_reserve_private(job, layer->most_rows * layer->encoded_pitch, sizeof(uint32_t));
+    layer->encoded_table = kiln_cpu_reserve_private(job, layer->most_rows, sizeof(void *));
+}
+
+bool kiln_cpu_prepare_layer(kiln_cpu_job *job, const kiln_program *epilogue,
+                            kiln_cpu_layer_sizes sizes, kiln_cpu_layer *out) {
+    const kiln_multiplier *multiplier = out->multiplier =
+        kiln_cpu_multiplier_for(job, sizes.columns);
+    const kiln_dtype dtype = job->inputs[0].dtype;
+    if ((kiln_is_byte(dtype) && !multiplier) ||
+        !kiln_cpu_prepare_epilogue(job, epilogue, &out->epilogue))
+        return false;
+    if (kiln_is_byte(dtype)) kiln_cpu_stage_as_is(job, 1, KILN_PACKING_QUADS16);
+    out->segments = sizes.segments;
+    out->depth = sizes.depth;
+    const int64_t words =
+        kiln_ceil_div(sizes.segments * sizes.depth, multiplier ? multiplier->word_length : 1);
+    int64_t most_rows = KILN_CPU_MOST_ROWS;
+    if (multiplier && (multiplier->in_place != dtype || sizes.depth % multiplier->word_length)) {
+        out->encoded_pitch = kiln_cpu_skewed(words);
+        most_rows = kiln_min(most_rows, kiln_max(ENCODED_WORDS / words, LEAST_ENCODED_ROWS));
+        most_rows -= most_rows % KILN_CPU_ROW_GRANULE;
+    }
+    out->partition =
+        kiln_cpu_partition_product(job, sizes.count, sizes.rows, words, sizes.columns, most_rows);
+    out->most_rows =
+        kiln_max(out->partition.most_rows, kiln_min(sizes.rows, kiln_min(most_rows, BAND_ROWS)));
+    out->table = kiln_cpu_reserve_private(job, out->most_rows * sizes.segments, sizeof(void *));
+    out->found_rows = kiln_cpu_reserve_private(job, 1, sizeof(int64_t));
+    if (multiplier) {
+        static const char *const names[][2] = {{"conv_bf16", "conv_int8"},
+                                               {"matmul_bf16", "matmul_int8"}};
+        job->step->kernel_name =
+            names[job->step->node->op->id == KILN_OP_MATMUL][kiln_is_byte(dtype)];
+        reserve_for_words(job, out);
+    } else {
+        out->buffer = kiln_cpu_reserve_buffer(job, words, sizes.columns);
+    }
+    return true;
+}
+
+static void find_rows(const kiln_cpu_layer_run *run, const kiln_cpu_part *part, int thread) {
+    const kiln_cpu_job *job = run->job;
+    const kiln_cpu_layer *layer = run->layer;
+    const void **table = kiln_cpu_private(job, thread, layer->table);
+    run->point_at_rows(job, run->x, part, table, thread);
+    if (!layer->encoded_pitch) return;
+    const kiln_row_runs runs = {table, job->inputs[0].dtype, part->rows.end - part->rows.first,
+                                layer->segments, layer->depth};
+    uint32_t *encoded = kiln_cpu_private(job, thread, layer->encoded);
+    layer->multiplier->encode_rows(&runs, encoded, layer->encoded_pitch);
+    table = kiln_cpu_private(job, thread, layer->encoded_table);
+    for (int64_t r = 0; r < runs.rows; r++) table[r] = encoded + r * layer->encoded_pitch;
+}
+
+static void multiply_rows(const kiln_cpu_layer_run *run, const kiln_cpu_part *part, int thread) {
+    const kiln_cpu_job *job = run->job;
+    const kiln_cpu_layer *layer = run->layer;
+    const kiln_cpu_target target = kiln_cpu_bind_target(job, &layer->epilogue, run->y, thread);
+    const int64_t segments = layer->encoded_pitch ? 1 : layer->segments;
+    kiln_cpu_product product = {
+        .kernels = job->machine->kernels,
+        .a = kiln_cpu_private(job, thread,
+                              layer->encoded_pitch ? layer->encoded_table : layer->table),
+        .segments = segments,
+        .depth = layer->partition.depth / segments,
+        .rows = part->rows,
+        .columns = part->columns,
+        .target = &target,
+        .buffer = kiln_cpu_private(job, thread, layer->buffer),
+        .multiplier = layer->multiplier,
+        .a_dtype = job->inputs[0].dtype};
+    run->place(job, part->product, &product);
+    kiln_cpu_multiply(&product);
+}
+
+/* A thread's tasks in a row often differ only in their columns, and then share their rows. */
+static void run_task(const void *argument, int64_t task, int thread) {
+    const kiln_cpu_layer_run *run = argument;
+    const kiln_cpu_partition *partition = &run->layer->partition;
+    const kiln_cpu_part part = kiln_cpu_part_of(partition, task);
+    int64_t *found = kiln_cpu_private(run->job, thread, run->layer->found_rows);
+    if (partition->column_parts == 1 || *found != task / partition->column_parts)
+        find_rows(run, &part, thread);
+    *found = task / partition->column_parts;
+    multiply_rows(run, &part, thread);
+}
+
+void kiln_cpu_run_layer(const kiln_cpu_layer_run *run) {
+    const kiln_cpu_partition *partition = &run->layer->partition;
+    for (int thread = 0; partition->column_parts > 1 && thread < run->job->machine->threads;
+         thread++) {
+        *(int64_t *)kiln_cpu_private(run->job, thread, run->layer->found_rows) = -1;
+    }
+    kiln_team_run(run->job->machine->team, run_task, run, kiln_cpu_part_count(partition));
+}
+
+void kiln_cpu_run_layer_rows(const kiln_cpu_layer_run *run, kiln_range rows, int thread) {
+    const kiln_cpu_partition *sizes = &run->layer->partition;
+    const int64_t count = rows.end - rows.first,
+                  parts = kiln_ceil_div(count, kiln_min(run->layer->most_rows, BAND_ROWS));
+    for (int64_t i = 0; i < parts; i++) {
+        const kiln_range share = kiln_cpu_share(count, KILN_CPU_ROW_GRANULE, parts, i);
+        kiln_cpu_part part = {
+            0, {rows.first + share.first, rows.first + share.end}, {0, sizes->columns}};
+        for (; part.product < sizes->count; part.product++) {
+            find_rows(run, &part, thread);
+            multiply_rows(run, &part, thread);
+        }
+    }
+}
