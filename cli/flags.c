@@ -24,7 +24,8 @@ static bool is_digits(const char *text) {
 }
 
 static kiln_error *store_device(cli_options *options, const char *text, void *field) {
-    bool is_numbered = !strncmp(text, "cuda:", 5) && is_digits(text + (strncmp(text, "cuda:sm_", 8) ? 5 : 8));
+    bool is_numbered =
+        !strncmp(text, "cuda:", 5) && is_digits(text + (strncmp(text, "cuda:sm_", 8) ? 5 : 8));
     if (is_numbered || !strcmp(text, "auto") || !strcmp(text, "cpu") || !strcmp(text, "cuda")) {
         return store_text(options, text, field);
     }

@@ -66,7 +66,8 @@ kiln_error *kiln_choose_device(const char *name, const char *built_for, bool dro
         return kiln_errorf(KILN_INVALID_ARGUMENT,
                            "the device %s only builds engines; open this one on cuda", name);
     }
-    if (!out->is_absent && strcmp(name, "cuda") != 0 && !parse_numbered(name, "cuda:", &out->ordinal)) {
+    if (!out->is_absent && strcmp(name, "cuda") != 0 &&
+        !parse_numbered(name, "cuda:", &out->ordinal)) {
         return kiln_errorf(KILN_INVALID_ARGUMENT,
                            "'%s' is no device; use auto, cpu, cuda or cuda:N", name);
     }

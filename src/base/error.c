@@ -12,7 +12,7 @@ struct kiln_error {
 
 static kiln_error out_of_memory = {KILN_OUT_OF_MEMORY, "out of memory"};
 
-kiln_error *kiln_out_of_memory(void) {
+kiln_error *(kiln_out_of_memory)(void) {
     return &out_of_memory;
 }
 
@@ -28,7 +28,7 @@ kiln_error *kiln_text_to_error(kiln_text *text, kiln_status status) {
     return error;
 }
 
-kiln_error *kiln_errorf(kiln_status status, const char *format, ...) {
+kiln_error *(kiln_errorf)(kiln_status status, const char *format, ...) {
     kiln_text text = {0};
     va_list arguments;
     va_start(arguments, format);

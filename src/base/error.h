@@ -43,4 +43,14 @@ typedef struct kiln_log {
 KILN_PRINTF(3, 4)
 void kiln_logf(const kiln_log *log, kiln_log_level level, const char *format, ...);
 
+/* clang's analyzer overlooks KILN_NEVER_NULL, and would follow failures as if they succeeded. */
+#ifdef __clang_analyzer__
+static inline kiln_error *kiln_certain_error(kiln_error *error) {
+    if (!error) __builtin_unreachable();
+    return error;
+}
+#define kiln_errorf(...) kiln_certain_error(kiln_errorf(__VA_ARGS__))
+#define kiln_out_of_memory() kiln_certain_error(kiln_out_of_memory())
+#endif
+
 #endif

@@ -79,7 +79,7 @@ static bool read_header(kiln_bytes *in, cache_header *out) {
     return kiln_read_bytes(in, &digest) && digest.size == strlen(kiln_cuda_files_digest) &&
            !memcmp(digest.data, kiln_cuda_files_digest, digest.size) &&
            kiln_read_varint(in, &out->architecture) && kiln_read_varint(in, &out->family) &&
- kiln_read_varint(in, &out->nvrtc_version);
+           kiln_read_varint(in, &out->nvrtc_version);
 }
 
 static kiln_error *read_kernels(kiln_cuda_library *library, kiln_bytes *in, bool takes_native) {

@@ -41,7 +41,7 @@ typedef struct kiln_cuda_library {
     const kiln_log *log;
     int architecture;
     int driver_version; /* 0 if the GPU is not there. */
-    kiln_nvrtc nvrtc; /* Its version is 0 until it is found. */
+    kiln_nvrtc nvrtc;   /* Its version is 0 until it is found. */
     kiln_map by_hash;
     KILN_VEC(kiln_cuda_kernel *) kernels;
     KILN_VEC(kiln_cuda_request) requests;

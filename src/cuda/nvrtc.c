@@ -14,8 +14,9 @@ typedef struct nvrtc_search {
 } nvrtc_search;
 
 /* Newest first. */
-static const char *const releases[] = {"libnvrtc.so.14", "libnvrtc.so.13", "libnvrtc.so.12",
-    "libnvrtc.so.11.2", "libnvrtc.so.11.1", "libnvrtc.so.11.0", "libnvrtc.so.10.2"};
+static const char *const releases[] = {"libnvrtc.so.14",   "libnvrtc.so.13",   "libnvrtc.so.12",
+                                       "libnvrtc.so.11.2", "libnvrtc.so.11.1", "libnvrtc.so.11.0",
+                                       "libnvrtc.so.10.2"};
 
 static bool bind_symbol(void *library, const char *name, void *out_function) {
     void *address = dlsym(library, name);
@@ -166,8 +167,10 @@ kiln_error *kiln_nvrtc_open(int architecture, int driver_version, kiln_nvrtc *ou
     if (chosen && *chosen) {
         try_file(&search, chosen);
         if (search.found) return NULL;
-        return kiln_errorf(KILN_DEVICE_ERROR, "KILN_NVRTC is '%s', which is no usable NVRTC library%s; correct it or unset it",
-                           chosen, search.rejection.text);
+        return kiln_errorf(
+            KILN_DEVICE_ERROR,
+            "KILN_NVRTC is '%s', which is no usable NVRTC library%s; correct it or unset it",
+            chosen, search.rejection.text);
     }
     try_everywhere(&search);
     if (search.found) return NULL;

@@ -63,13 +63,15 @@ void kiln_cuda_destroy_session(kiln_session *session) {
 static kiln_error *follow_stream(kiln_session *session, kiln_stream_use use, void *stream) {
     int capture_status = 0;
     if (use == KILN_CALLERS_STREAM) {
-        KILN_TRY_NOTE(KILN_CU(cuStreamIsCapturing, stream, &capture_status), "the stream is unusable");
+        KILN_TRY_NOTE(KILN_CU(cuStreamIsCapturing, stream, &capture_status),
+                      "the stream is unusable");
     }
     session->stream = use == KILN_CALLERS_STREAM ? stream : session->own_stream;
     session->is_in_capture = capture_status != 0;
     session->is_ordered = use != KILN_NO_STREAM && !session->is_in_capture;
     /* A handle that looks the same may be a new stream, or another thread's default one. */
-    return session->is_ordered ? KILN_CU(cuStreamWaitEvent, session->stream, session->last_work, 0) : NULL;
+    return session->is_ordered ? KILN_CU(cuStreamWaitEvent, session->stream, session->last_work, 0)
+                               : NULL;
 }
 
 kiln_error *kiln_cuda_enter(kiln_session *session, kiln_stream_use use, void *stream) {
@@ -102,10 +104,12 @@ kiln_error *kiln_cuda_check_memory(const void *memory, bool is_on_device) {
     int attributes[] = {KILN_CU_POINTER_MEMORY_TYPE, KILN_CU_POINTER_IS_MANAGED};
     unsigned type = 0, is_managed = 0;
     void *results[] = {&type, &is_managed};
-    KILN_TRY(KILN_CU(cuPointerGetAttributes, KILN_COUNT_OF(attributes), attributes, results, kiln_cuda_address_of(memory)));
+    KILN_TRY(KILN_CU(cuPointerGetAttributes, KILN_COUNT_OF(attributes), attributes, results,
+                     kiln_cuda_address_of(memory)));
     if (is_on_device ? type != 0 : type != KILN_CU_DEVICE_MEMORY || is_managed) return NULL;
     return kiln_errorf(KILN_INVALID_ARGUMENT, "its memory is %s the GPU; set `memory` to %s",
-                       is_on_device ? "not on" : "on", is_on_device ? "KILN_MEMORY_HOST" : "KILN_MEMORY_CUDA");
+                       is_on_device ? "not on" : "on",
+                       is_on_device ? "KILN_MEMORY_HOST" : "KILN_MEMORY_CUDA");
 }
 
 kiln_error *kiln_cuda_copy(kiln_session *session, kiln_copy_kind kind, void *to, const void *from,
@@ -121,8 +125,8 @@ kiln_error *kiln_cuda_copy(kiln_session *session, kiln_copy_kind kind, void *to,
                            "with the same shapes first, and pass only tensors on the GPU");
     }
     if (kind == KILN_COPY_TO_DEVICE) {
-return KILN_CU(cuMemcpyHtoDAsync, kiln_cuda_address_of(to), from, size, session->stream);
-}
+        return KILN_CU(cuMemcpyHtoDAsync, kiln_cuda_address_of(to), from, size, session->stream);
+    }
     KILN_TRY(KILN_CU(cuMemcpyDtoHAsync, to, kiln_cuda_address_of(from), size, session->stream));
     return KILN_CU(cuStreamSynchronize, session->stream);
 }

@@ -14,7 +14,7 @@ typedef struct kiln_cuda_status {
 
 struct kiln_session {
     kiln_device *device;
-    void *stream;       /* The caller's or `own_stream`, as of the last `enter`. */
+    void *stream; /* The caller's or `own_stream`, as of the last `enter`. */
     void *own_stream;
     bool is_ordered;    /* That stream follows `last_work`, and will be followed in turn. */
     bool is_in_capture; /* The caller is recording a CUDA graph of its own on that stream. */

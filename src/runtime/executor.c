@@ -182,7 +182,8 @@ static bool is_all_on(const kiln_executor *executor, const kiln_run *run, kiln_s
     return true;
 }
 
-static kiln_error *check_memory(const kiln_backend *backend, const kiln_argument *argument, size_t size) {
+static kiln_error *check_memory(const kiln_backend *backend, const kiln_argument *argument,
+                                size_t size) {
     if (!backend->check_memory || !argument->view.data || !size) return NULL;
     return backend->check_memory(argument->view.data, argument->side == KILN_ON_DEVICE);
 }
@@ -194,11 +195,13 @@ static kiln_error *check_arguments(const kiln_executor *executor) {
     for (size_t i = 0; i < graph->inputs.count; i++) {
         const kiln_argument *input = &executor->run->inputs[i];
         if (!kiln_schedule_needs_input(executor->schedule, i)) continue;
-        KILN_TRY_NOTE(check_memory(backend, input, kiln_view_size(&input->view)), "input '%s'", graph->inputs.at[i].name);
+        KILN_TRY_NOTE(check_memory(backend, input, kiln_view_size(&input->view)), "input '%s'",
+                      graph->inputs.at[i].name);
     }
     for (size_t i = 0; i < graph->outputs.count; i++) {
         const kiln_argument *output = &executor->run->outputs[i];
-        KILN_TRY_NOTE(check_memory(backend, output, output->capacity), "output '%s'", graph->outputs.at[i].name);
+        KILN_TRY_NOTE(check_memory(backend, output, output->capacity), "output '%s'",
+                      graph->outputs.at[i].name);
     }
     return NULL;
 }
@@ -285,7 +288,8 @@ kiln_error *kiln_executor_run(kiln_executor *executor, const kiln_run *run) {
     bool needs_no_data = run->is_tuning && executor->schedule->segment_count == 1 &&
                          segment_known_from_shapes(executor->schedule);
     bool is_private = !run->stream && is_all_on(executor, run, KILN_ON_HOST);
-    return carry_out(executor, run, is_private ? KILN_OWN_STREAM : KILN_CALLERS_STREAM, needs_no_data ? shape_graph : run_graph);
+    return carry_out(executor, run, is_private ? KILN_OWN_STREAM : KILN_CALLERS_STREAM,
+                     needs_no_data ? shape_graph : run_graph);
 }
 
 kiln_error *kiln_executor_infer_shapes(kiln_executor *executor, const kiln_run *run) {

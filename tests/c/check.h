@@ -20,7 +20,8 @@ static inline void check_ok_at(kiln_error *error, const char *file, int line) {
 
 static inline void check_fails_at(kiln_error *error, const char *part, const char *file, int line) {
     check_at(error != NULL, file, line, "an error was expected");
-    check_at(strstr(kiln_error_message(error), part) != NULL, file, line, kiln_error_message(error));
+    check_at(strstr(kiln_error_message(error), part) != NULL, file, line,
+             kiln_error_message(error));
     kiln_error_free(error);
 }
 

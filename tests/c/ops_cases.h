@@ -191,6 +191,8 @@ static const op_case valid_cases[] = {
     {&kiln_op_top_k, ATTRS(top_k, 1), "float32[n,m,2] int64[]=3", "float32[n,3,2] int64[n,3,2]"},
     {&kiln_op_nms, NULL, "float32[n,5,1,4] float32[n,5,c] int64[]=9 float32[] float32[] float32[]",
      "int64[n,c,5] float32[n,c,5] int64[n,c]"},
+    {&kiln_op_detect, ATTRS(detect, 4, 2, 0.5F), "float32[n,5,1,4] float32[n,5,c] bool[1,5,1]",
+     "int64[n,4] int64[n,4] float32[n,4] int64[n]"},
     {&kiln_op_non_zero, NULL, "bool[n,3]", "int64[3*n,2] int64[]"},
 };
 

@@ -1,5 +1,6 @@
 /* Damages valid uses of each operator at random. Whatever the shape rule still accepts, the
  * reference kernel must run within its buffers (which the sanitizers watch) and write in full. */
+#include <malloc.h>
 #include <math.h>
 
 #include "ir/infer.h"
@@ -100,8 +101,8 @@ static void begin_trial(trial *t, const op_case *c, kiln_arena *arena) {
 
 /* Exactly `size` bytes, so that the sanitizers notice one more. */
 static void *filled(size_t size, int byte) {
-    void *data = NULL;
-    CHECK(!posix_memalign(&data, KILN_ALIGNMENT, size));
+    void *data = memalign(KILN_ALIGNMENT, size);
+    CHECK(data || !size);
     return size ? memset(data, byte, size) : data;
 }
 

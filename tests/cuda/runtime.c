@@ -163,10 +163,12 @@ static void test_memory_on_the_wrong_side_is_refused(void) {
     caller c = start_caller(&f);
     kiln_tensor x = f.source.inputs[0];
     x.memory = KILN_MEMORY_CUDA;
-    CHECK_FAILS(kiln_context_run(f.context, NULL, &x, 1), "input 'x0': its memory is not on the GPU");
+    CHECK_FAILS(kiln_context_run(f.context, NULL, &x, 1),
+                "input 'x0': its memory is not on the GPU");
     kiln_output_buffer y = {kiln_cuda_pointer_to(c.memory), BYTES, KILN_MEMORY_HOST};
     kiln_run_options options = {sizeof options, &y};
-    CHECK_FAILS(kiln_context_run(f.context, &options, f.source.inputs, 1), "output 'y0': its memory is on the GPU");
+    CHECK_FAILS(kiln_context_run(f.context, &options, f.source.inputs, 1),
+                "output 'y0': its memory is on the GPU");
     check_branches_run(&f, f.context);
     stop_caller(&c);
     stop(&f);
@@ -327,7 +329,8 @@ static void test_an_old_driver_is_named(void) {
     int version = kiln_cu.version;
     kiln_cu.version = 12020;
     kiln_engine *engine;
-    CHECK_FAILS(reopen(f.engine, (kiln_engine_options){0}, &engine), "the engine's GPU code needs a driver for CUDA 13, not 12");
+    CHECK_FAILS(reopen(f.engine, (kiln_engine_options){0}, &engine),
+                "the engine's GPU code needs a driver for CUDA 13, not 12");
     kiln_cu.version = version;
     stop(&f);
 }
@@ -335,15 +338,17 @@ static void test_an_old_driver_is_named(void) {
 static void test_an_engine_for_an_absent_gpu_runs_there_without_nvrtc(void) {
     fixture f;
     long driver_calls = calls("cu");
-    CHECK_FAILS(try_start(&f, (test_case)CASE(branches), (kiln_build_options){.device = "cuda:sm_90"}),
-                "the device cuda:sm_90 only builds engines");
+    CHECK_FAILS(
+        try_start(&f, (test_case)CASE(branches), (kiln_build_options){.device = "cuda:sm_90"}),
+        "the device cuda:sm_90 only builds engines");
     CHECK(calls("cu") == driver_calls);
     f.log = (log_record){0};
     check_reopened(&f, "");
     CHECK(!f.log.compilations && !f.log.notices);
     stop(&f);
-    CHECK_FAILS(try_start(&f, (test_case)CASE(branches), (kiln_build_options){.device = "cuda:sm_88"}),
-                "sm_88 is no architecture that Kiln knows; use 50, 52");
+    CHECK_FAILS(
+        try_start(&f, (test_case)CASE(branches), (kiln_build_options){.device = "cuda:sm_88"}),
+        "sm_88 is no architecture that Kiln knows; use 50, 52");
     stop(&f);
 }
 

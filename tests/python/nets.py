@@ -1,9 +1,9 @@
 """Writing small ONNX networks as expressions, and reading the structure of their engines."""
 
 import numpy as np
-from support import assert_close, compare, make_graph, make_model, node, operators, random
 
 import tensorkiln
+from support import assert_close, compare, make_graph, make_model, node, operators, random
 
 
 class Net:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnxruntime
+
 from support import make_model, node
 
 LARGEST_VALUE = 100

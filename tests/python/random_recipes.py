@@ -2,6 +2,7 @@
 
 import numpy as np
 from onnx import TensorProto
+
 from random_graphs import Value, require
 from support import make_graph, node
 

@@ -5,6 +5,7 @@ import shlex
 
 import numpy as np
 import pytest
+
 from support import random
 
 tf = pytest.importorskip("tensorflow").compat.v1

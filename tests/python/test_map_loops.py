@@ -1,6 +1,7 @@
 """Loops whose iterations are independent become batched operators."""
 
 import numpy as np
+
 from support import compare, make_graph, make_model, node, operators, random
 
 STEP = {"i": (np.int64, []), "going": (np.bool_, [])}

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 import pytest
-from nets import Net, kernels, titles, weight_bytes
-from support import random
 
 import tensorkiln
+from nets import Net, kernels, titles, weight_bytes
+from support import random
 
 
 def test_large_constants_fold():
@@ -107,7 +107,7 @@ def test_long_chain_is_cut_into_programs(device):
     assert counts["Pointwise"] <= 5
 
 
-def gelu(net, x, root_two=math.sqrt(2), half=0.5):
+def gelu(net, x, root_two=2**0.5, half=0.5):
     return net.Mul(net.Mul(x, net.Add(net.Erf(net.Div(x, root_two)), 1.0)), half)
 
 

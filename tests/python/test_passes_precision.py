@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from nets import Net, weight_bytes
-from support import assert_close, random, reference
 
 import tensorkiln
+from nets import Net, weight_bytes
+from support import assert_close, random, reference
 
 
 def test_weights_halve_and_ports_keep_their_types(device):

@@ -4,10 +4,10 @@ from random import Random
 
 import numpy as np
 import pytest
-from nets import Net
-from support import random
 
 import tensorkiln
+from nets import Net
+from support import random
 
 BATCH = 5  # No other size is a multiple of it, so it shows which axes are open.
 

@@ -7,10 +7,10 @@ import os
 
 import numpy as np
 import pytest
-from random_graphs import Draft, assert_matches
-from random_recipes import MIXES
 
 import tensorkiln
+from random_graphs import Draft, assert_matches
+from random_recipes import MIXES
 
 SEEDS = range(*map(int, os.environ.get("KILN_TEST_SEEDS", "0..60").split("..")))
 

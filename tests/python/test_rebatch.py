@@ -5,9 +5,9 @@ import warnings
 import numpy as np
 import pytest
 from onnx import helper
-from support import assert_close, make_graph, make_model, node, operators, random, reference
 
 import tensorkiln
+from support import assert_close, make_graph, make_model, node, operators, random, reference
 
 
 def rebatch(model, shapes, device="cpu"):

@@ -4,7 +4,8 @@
 
 #include "import/onnx/rule.h"
 
-/* ---- rules/reshape.c. `axes` is an int64 vector of `count` elements, known only in the run. ---- */
+/* ---- rules/reshape.c. `axes` is an int64 vector of `count` elements, known only in the run. ----
+ */
 
 /* bool[rank]: which axes are among `axes`. */
 kiln_value *kiln_onnx_axis_flags(kiln_builder *b, kiln_value *axes, int rank);

@@ -10,7 +10,7 @@ bool kiln_onnx_recognise(kiln_bytes bytes);
 /* Fills the empty `graph` from the request's `bytes`, and finds external data beside its `path`. */
 KILN_MUST_USE kiln_error *kiln_onnx_import(kiln_import_request *request, kiln_graph *graph);
 
-/* True for an operator of the list below, and for a plugin. */
+/* True for a plugin too. Those outside the default domain are named like "com.microsoft.Gelu". */
 bool kiln_onnx_supports(const char *name);
 
 #endif

@@ -15,16 +15,18 @@
 typedef unsigned long long stand_in_word;
 
 extern "C" {
-extern struct stand_in_index {
-    unsigned x, y, z;
-} threadIdx, blockIdx, blockDim, gridDim;
+extern struct stand_in_index { unsigned x, y, z; } threadIdx, blockIdx, blockDim, gridDim;
 int stand_in_block_barrier(int vote);
 const stand_in_word *stand_in_warp_exchange(stand_in_word value);
 void stand_in_await_inputs();
 extern char stand_in_shared_start[] __asm__("stand_in_shared");
 
-#define UNARY(name) float name##f(float); double name(double);
-#define BINARY(name) float name##f(float, float); double name(double, double);
+#define UNARY(name)                                                                                \
+    float name##f(float);                                                                          \
+    double name(double);
+#define BINARY(name)                                                                               \
+    float name##f(float, float);                                                                   \
+    double name(double, double);
 /* clang-format off */
 UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(round) UNARY(sqrt) UNARY(exp) UNARY(exp2)
 UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos)

@@ -116,7 +116,9 @@ int cuMemFreeHost(void *memory) {
 
 int cuPointerGetAttributes(unsigned count, const int *ids, void **results, uint64_t address) {
     ORDINARY_CALL();
-    REQUIRE(count == 2 && ids[0] == KILN_CU_POINTER_MEMORY_TYPE && ids[1] == KILN_CU_POINTER_IS_MANAGED, "the attributes are unknown");
+    REQUIRE(count == 2 && ids[0] == KILN_CU_POINTER_MEMORY_TYPE &&
+                ids[1] == KILN_CU_POINTER_IS_MANAGED,
+            "the attributes are unknown");
     *(unsigned *)results[0] = is_on_device(address) ? KILN_CU_DEVICE_MEMORY : 0;
     *(unsigned *)results[1] = 0;
     return SUCCESS;

@@ -18,7 +18,8 @@ kiln_value *kiln_onnx_swap_heads(kiln_builder *b, kiln_value *x) {
 
 kiln_value *kiln_onnx_repeat_heads(kiln_builder *b, kiln_value *x, kiln_dim heads) {
     if (kiln_dim_equal(dim_at(x, 2), heads)) return x;
-    kiln_dim batch = dim_at(x, 0), length = dim_at(x, 1), groups = dim_at(x, 2), size = dim_at(x, 3);
+    kiln_dim batch = dim_at(x, 0), length = dim_at(x, 1), groups = dim_at(x, 2),
+             size = dim_at(x, 3);
     kiln_dim copies = kiln_dim_floor_div(heads, groups);
     x = EXPAND(b, kiln_emit_unsqueeze(b, x, 3), batch, length, groups, copies, size);
     return RESHAPE(b, x, batch, length, heads, size);
@@ -46,7 +47,8 @@ static void mask_by_position(kiln_builder *b, kiln_onnx_attention *a) {
 /* True if the last query lines up with the last key, as the core operator's causality has it. */
 static bool is_aligned(const kiln_onnx_attention *a) {
     kiln_dim surplus = kiln_dim_sub(dim_at(a->k, 1), dim_at(a->q, 1));
-    return rank_of(a->offset) == 0 && kiln_dim_equal(kiln_type_element(&a->offset->type, 0), surplus);
+    return rank_of(a->offset) == 0 &&
+           kiln_dim_equal(kiln_type_element(&a->offset->type, 0), surplus);
 }
 
 static kiln_value *attend_in_stages(kiln_builder *b, const kiln_onnx_attention *a) {
@@ -63,7 +65,8 @@ static kiln_value *attend_in_stages(kiln_builder *b, const kiln_onnx_attention *
     if (a->bias) scores = add(b, scores, cast_like(b, a->bias, scores));
     if (a->allowed) scores = where(b, a->allowed, scores, -INFINITY);
     stages[2] = scores;
-    kiln_value *is_blind = equal_scalar(b, reduce_axis(b, KILN_REDUCE_MAX, scores, 3, true), -INFINITY);
+    kiln_value *is_blind =
+        equal_scalar(b, reduce_axis(b, KILN_REDUCE_MAX, scores, 3, true), -INFINITY);
     kiln_value *weights = KILN_EMIT(b, &kiln_op_softmax, &(kiln_softmax_attrs){3}, scores);
     stages[3] = kiln_emit_select(b, is_blind, scalar_like(b, weights, 0), weights);
     kiln_value *v = kiln_onnx_repeat_heads(b, cast_like(b, a->v, weights), heads);
@@ -75,7 +78,8 @@ kiln_value *kiln_onnx_attend(kiln_builder *b, kiln_onnx_attention a) {
     kiln_dim size = dim_at(a.q, 3);
     if (a.scale == 0 && kiln_dim_is_constant(size)) a.scale = (float)(1 / sqrt((double)size.value));
     if (a.scale == 0) {
-        kiln_value *factor = kiln_emit_unary(b, KILN_FN_RSQRT, as_float32(b, kiln_emit_dim(b, size)));
+        kiln_value *factor =
+            kiln_emit_unary(b, KILN_FN_RSQRT, as_float32(b, kiln_emit_dim(b, size)));
         a.q = mul(b, a.q, cast_like(b, factor, a.q));
         a.scale = 1;
     }
@@ -106,7 +110,8 @@ static kiln_value *heads_of(const kiln_onnx_call *c, int index, const char *coun
 }
 
 static kiln_value *in_layout_of_input(const kiln_onnx_call *c, kiln_value *y) {
-    return rank_of(input(c, 0)) == 4 ? kiln_onnx_swap_heads(c->b, y) : kiln_onnx_merge_heads(c->b, y);
+    return rank_of(input(c, 0)) == 4 ? kiln_onnx_swap_heads(c->b, y)
+                                     : kiln_onnx_merge_heads(c->b, y);
 }
 
 /* A mask that is shorter than the keys shuts the rest out. Before opset 24 it cannot be. */
@@ -127,7 +132,8 @@ static kiln_value *import_attention(kiln_onnx_call *c) {
     enum { MASK = 3, PAST_KEY, PAST_VALUE, KEY_COUNTS, SCORES = 3 };
     kiln_builder *b = c->b;
     kiln_value *stages[4], *present, *past_key = input(c, PAST_KEY);
-    kiln_onnx_attention a = {.offset = kiln_emit_dim(b, past_key ? dim_at(past_key, 2) : kiln_dim_of(0)),
+    kiln_onnx_attention a = {.offset =
+                                 kiln_emit_dim(b, past_key ? dim_at(past_key, 2) : kiln_dim_of(0)),
                              .causal = kiln_onnx_int(c, "is_causal", 0),
                              .left_window = kiln_onnx_int(c, "left_window_size", -1),
                              .right_window = kiln_onnx_int(c, "right_window_size", -1),
@@ -176,9 +182,11 @@ static kiln_value *import_rotary_embedding(kiln_onnx_call *c) {
     kiln_builder *b = c->b;
     kiln_value *x = heads_of(c, 0, "num_heads"), *tables[2];
     int64_t turned = kiln_onnx_int(c, "rotary_embedding_dim", 0);
-    kiln_dim pairs = kiln_dim_floor_div(turned > 0 ? kiln_dim_of(turned) : dim_at(x, 3), kiln_dim_of(2));
+    kiln_dim pairs =
+        kiln_dim_floor_div(turned > 0 ? kiln_dim_of(turned) : dim_at(x, 3), kiln_dim_of(2));
     for (int i = 0; i < 2; i++) {
-        tables[i] = input(c, 3) ? kiln_emit_gather(b, input(c, 1 + i), input(c, 3), 0) : input(c, 1 + i);
+        tables[i] =
+            input(c, 3) ? kiln_emit_gather(b, input(c, 1 + i), input(c, 3), 0) : input(c, 1 + i);
         tables[i] = chunk(b, tables[i], 2, 0, pairs);
     }
     bool interleaved = kiln_onnx_int(c, "interleaved", 0);

@@ -57,7 +57,8 @@ static kiln_error *enter(side *s, kiln_builder *b) {
 /* Shapes of different lengths would give their readers different ranks. */
 static bool agree(const fork_plan *f, const kiln_value *x, const kiln_value *y) {
     const kiln_onnx_scope *scope = f->c->scope;
-    if (x == &scope->importer->empty_optional || y == &scope->importer->empty_optional) return false;
+    if (x == &scope->importer->empty_optional || y == &scope->importer->empty_optional)
+        return false;
     if (x->type.is_list || y->type.is_list) return x->type.is_list == y->type.is_list;
     if (rank_of(x) != rank_of(y)) return false;
     bool are_shapes = rank_of(x) == 1 && kiln_type_tracks_contents(&x->type) &&
@@ -165,7 +166,8 @@ static kiln_value *guarded(kiln_builder *b, kiln_value *x, kiln_value *must_hold
     return kiln_emit_gather(b, kiln_emit_unsqueeze(b, x, 0), index, 0);
 }
 
-/* The other side contradicts the nodes that read it, so a run that takes it fails in any runtime. */
+/* The other side contradicts the nodes that read it, so a run that takes it fails in any runtime.
+ */
 static kiln_value *import_only_side(kiln_onnx_call *c, side *s, kiln_value *is_taken) {
     kiln_builder *b = c->b;
     kiln_builder_fail(b, enter(s, b));

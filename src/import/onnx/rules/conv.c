@@ -24,7 +24,8 @@ kiln_value *kiln_onnx_conv(const kiln_onnx_call *c, kiln_value *x, kiln_value *w
     kiln_conv_attrs attrs = {kiln_onnx_window(c, rank_of(input(c, 0)) - 2),
                              kiln_onnx_positive(c, "group", 1)};
     x = channels_last(b, x);
-    return channels_first(b, KILN_EMIT(b, &kiln_op_conv, &attrs, x, channels_last(b, weights), bias));
+    return channels_first(b,
+                          KILN_EMIT(b, &kiln_op_conv, &attrs, x, channels_last(b, weights), bias));
 }
 
 static kiln_value *import_conv(kiln_onnx_call *c) {
@@ -84,7 +85,8 @@ static kiln_value *import_conv_transpose(kiln_onnx_call *c) {
     settle_pads(c, &attrs.window);
     kiln_value *x = channels_last(b, input(c, 0));
     kiln_value *weights = transposed_weights(b, input(c, 1), attrs.groups);
-    return channels_first(b, KILN_EMIT(b, &kiln_op_conv_transpose, &attrs, x, weights, input(c, 2)));
+    return channels_first(b,
+                          KILN_EMIT(b, &kiln_op_conv_transpose, &attrs, x, weights, input(c, 2)));
 }
 
 static kiln_value *import_causal_conv(kiln_onnx_call *c) {
@@ -105,7 +107,8 @@ static kiln_value *import_causal_conv(kiln_onnx_call *c) {
     /* One spare cell keeps the window inside the input when the length is 0. */
     kiln_conv_attrs attrs = {{{1, {1}}, {1, {dilation}}, {2, {0, 1}}}, (int32_t)channels.value};
     all = channels_last(b, all);
-    kiln_value *y = KILN_EMIT(b, &kiln_op_conv, &attrs, all, channels_last(b, weights), input(c, 2));
+    kiln_value *y =
+        KILN_EMIT(b, &kiln_op_conv, &attrs, all, channels_last(b, weights), input(c, 2));
     if (KILN_ONNX_CHOICE(c, "activation", "none", "silu", "swish")) {
         y = kiln_emit_unary(b, KILN_FN_SILU, y);
     }
@@ -171,7 +174,8 @@ static kiln_value *deformed_grid(const kiln_onnx_call *c, kiln_dim images) {
         at = cast_like(b, at, shifts);
         at = add_scalar(b, mul_scalar(b, add(b, at, element(b, shifts, 3, i)), 2), 1);
         at = divide(b, at, cast_like(b, kiln_emit_dim(b, dim_at(x, 2 + i)), at));
-        coordinates[1 - i] = RESHAPE(b, sub_scalar(b, at, 1), images, taps, windows, kiln_dim_of(1));
+        coordinates[1 - i] =
+            RESHAPE(b, sub_scalar(b, at, 1), images, taps, windows, kiln_dim_of(1));
     }
     return kiln_emit_concat(b, coordinates, 2, 3);
 }

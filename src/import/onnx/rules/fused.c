@@ -19,7 +19,8 @@ static kiln_value *fused_activation(const kiln_onnx_call *c, kiln_value *x) {
     enum { NONE, RELU, SIGMOID, TANH, LEAKY_RELU, CLIP, HARD_SIGMOID };
     kiln_builder *b = c->b;
     const kiln_onnx_attribute *list = kiln_onnx_attr(c, "activation_params", KILN_ONNX_FLOATS);
-    float p[] = {kiln_onnx_float(c, "activation_alpha", 0), kiln_onnx_float(c, "activation_beta", 0)};
+    float p[] = {kiln_onnx_float(c, "activation_alpha", 0),
+                 kiln_onnx_float(c, "activation_beta", 0)};
     for (size_t i = 0; list && i < list->floats.count && i < 2; i++) p[i] = list->floats.at[i];
     switch (KILN_ONNX_CHOICE(c, "activation", "Identity", "Relu", "Sigmoid", "Tanh", "LeakyRelu",
                              "Clip", "HardSigmoid")) {
@@ -53,7 +54,8 @@ enum { CENTRED, ROOT_MEAN_SQUARE };
 static kiln_value *import_skip_norm(kiln_onnx_call *c) {
     enum { SUM = 3 };
     bool rms = c->variant == ROOT_MEAN_SQUARE;
-    kiln_value *sum = add(c->b, add_optional(c->b, input(c, 0), input(c, rms ? 3 : 4)), input(c, 1));
+    kiln_value *sum =
+        add(c->b, add_optional(c->b, input(c, 0), input(c, rms ? 3 : 4)), input(c, 1));
     set_output(c, SUM, sum);
     return normalise_last_axis(c, sum, input(c, 2), rms ? NULL : input(c, 3), rms);
 }
@@ -71,7 +73,8 @@ static kiln_value *import_embed_norm(kiln_onnx_call *c) {
     if (input(c, SEGMENTS)) {
         sum = add(b, sum, kiln_emit_gather(b, input(c, SEGMENTS), input(c, SEGMENT_IDS), 0));
     }
-    kiln_value *mask = input(c, MASK) ? input(c, MASK) : expand_like(b, scalar_like(b, ids, 0), ids);
+    kiln_value *mask =
+        input(c, MASK) ? input(c, MASK) : expand_like(b, scalar_like(b, ids, 0), ids);
     kiln_value *is_token = kiln_emit_cast(b, equal_scalar(b, mask, 1), KILN_I32);
     set_output(c, 1, reduce_axis(b, KILN_REDUCE_SUM, is_token, 1, false));
     set_output(c, 2, sum);

@@ -29,12 +29,14 @@ static kiln_value *unpadded_keys(const kiln_onnx_call *c, kiln_value *mask,
     }
     kiln_dim batch = dim_at(a->q, 0), length = dim_at(mask, 0);
     if (rank_of(mask) != 1 || kiln_dim_less(kiln_dim_add(batch, batch), length)) {
-        return KILN_ONNX_UNSUPPORTED(c, "Kiln lacks masks of shape %s", kiln_type_label(&mask->type).text);
+        return KILN_ONNX_UNSUPPORTED(c, "Kiln lacks masks of shape %s",
+                                     kiln_type_label(&mask->type).text);
     }
     mask = kiln_onnx_fit_axis(b, as_int64(b, mask), 0, kiln_dim_add(batch, batch), 0);
     kiln_value *keys = iota(b, dim_at(a->k, 1));
     kiln_value *is_before_end = less(b, keys, along_axis(b, chunk(b, mask, 0, 0, batch), 0, 4));
-    return both(b, is_before_end, at_most(b, along_axis(b, chunk(b, mask, 0, 1, batch), 0, 4), keys));
+    return both(b, is_before_end,
+                at_most(b, along_axis(b, chunk(b, mask, 0, 1, batch), 0, 4), keys));
 }
 
 /* Padding adds a large number to a score; it does not shut the key out. */
@@ -74,7 +76,8 @@ static kiln_value *import_attention(kiln_onnx_call *c) {
         parts[i] = kiln_onnx_split_heads(b, parts[i], kiln_onnx_positive(c, "num_heads", 0));
         start = end;
         if (i == 0) continue;
-        parts[i] = kiln_onnx_extend_cache(b, past ? element(b, past, 0, i - 1) : NULL, parts[i], &present[i]);
+        parts[i] = kiln_onnx_extend_cache(b, past ? element(b, past, 0, i - 1) : NULL, parts[i],
+                                          &present[i]);
         present[i] = kiln_emit_unsqueeze(b, present[i], 0);
     }
     if (is_wanted(c, 1)) set_output(c, 1, CONCAT(b, 0, present[1], present[2]));
@@ -128,7 +131,8 @@ static kiln_value *import_multi_head_attention(kiln_onnx_call *c) {
 static kiln_value *rotate_at(kiln_builder *b, kiln_value *x, kiln_value *const *tables,
                              kiln_value *positions, bool interleaved) {
     kiln_value *cosines = kiln_emit_gather(b, tables[0], positions, 0);
-    return kiln_onnx_rotate(b, x, cosines, kiln_emit_gather(b, tables[1], positions, 0), interleaved);
+    return kiln_onnx_rotate(b, x, cosines, kiln_emit_gather(b, tables[1], positions, 0),
+                            interleaved);
 }
 
 static kiln_value *import_rotary_embedding(kiln_onnx_call *c) {
@@ -149,7 +153,8 @@ static kiln_value *import_rotary_embedding(kiln_onnx_call *c) {
     return has_heads ? kiln_onnx_swap_heads(b, x) : kiln_onnx_merge_heads(b, x);
 }
 
-/* Writes x[B, S, G, D] into the cache[B, G, T, D] at `places`[B, S], and gives the whole as x is. */
+/* Writes x[B, S, G, D] into the cache[B, G, T, D] at `places`[B, S], and gives the whole as x is.
+ */
 static kiln_value *write_cache(const kiln_onnx_call *c, int output, kiln_value *past, kiln_value *x,
                                kiln_value *places, kiln_dim total) {
     kiln_builder *b = c->b;
@@ -164,7 +169,17 @@ static kiln_value *write_cache(const kiln_onnx_call *c, int output, kiln_value *
 }
 
 static kiln_value *import_group_query_attention(kiln_onnx_call *c) {
-    enum { PAST_KEY = 3, PAST_VALUE, LAST_KEYS, TOTAL, COSINES, SINES, POSITIONS, SCORE_BIAS, SINKS };
+    enum {
+        PAST_KEY = 3,
+        PAST_VALUE,
+        LAST_KEYS,
+        TOTAL,
+        COSINES,
+        SINES,
+        POSITIONS,
+        SCORE_BIAS,
+        SINKS
+    };
     bool rotates = kiln_onnx_int(c, "do_rotary", 0);
     if (refuse_flag(c, "smooth_softmax") || refuse_inputs(c, SINKS)) return failed(c);
     if (!input(c, LAST_KEYS) || !input(c, TOTAL) || !input(c, 1) != !input(c, 2) ||
@@ -172,13 +187,15 @@ static kiln_value *import_group_query_attention(kiln_onnx_call *c) {
         return KILN_ONNX_INVALID(c, "a required input is missing");
     }
     kiln_builder *b = c->b;
-    int64_t heads = kiln_onnx_positive(c, "num_heads", 0), groups = kiln_onnx_positive(c, "kv_num_heads", 0);
+    int64_t heads = kiln_onnx_positive(c, "num_heads", 0),
+            groups = kiln_onnx_positive(c, "kv_num_heads", 0);
     int64_t bounds[] = {0, heads, heads + groups, heads + 2 * groups};
     kiln_value *parts[3];
     for (int i = 0; i < 3; i++) {
-        parts[i] = input(c, 1) ? kiln_onnx_split_heads(b, input(c, i), i ? groups : heads)
-                               : kiln_emit_slice(b, kiln_onnx_split_heads(b, input(c, 0), bounds[3]), 2,
-                                                 kiln_dim_of(bounds[i]), kiln_dim_of(bounds[i + 1]));
+        parts[i] = input(c, 1)
+                       ? kiln_onnx_split_heads(b, input(c, i), i ? groups : heads)
+                       : kiln_emit_slice(b, kiln_onnx_split_heads(b, input(c, 0), bounds[3]), 2,
+                                         kiln_dim_of(bounds[i]), kiln_dim_of(bounds[i + 1]));
     }
     kiln_dim length = dim_at(parts[0], 1), total = dim_at(iota_of(b, input(c, TOTAL)), 0);
     kiln_value *counts = along_axis(b, add_scalar(b, as_int64(b, input(c, LAST_KEYS)), 1), 0, 2);
@@ -191,7 +208,9 @@ static kiln_value *import_group_query_attention(kiln_onnx_call *c) {
                              kiln_onnx_int(c, "rotary_interleaved", 0));
     }
     int64_t window = kiln_onnx_int(c, "local_window_size", -1);
-    kiln_onnx_attention a = {parts[0], .bias = input(c, SCORE_BIAS), .causal = true,
+    kiln_onnx_attention a = {parts[0],
+                             .bias = input(c, SCORE_BIAS),
+                             .causal = true,
                              .left_window = window > 0 ? window - 1 : -1,
                              .scale = kiln_onnx_float(c, "scale", 0),
                              .softcap = kiln_onnx_float(c, "softcap", 0)};

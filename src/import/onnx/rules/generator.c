@@ -106,7 +106,8 @@ static kiln_value *import_random(kiln_onnx_call *c) {
     if (!shape) return KILN_ONNX_INVALID(c, "it has no shape");
     bool is_normal = c->variant == NORMAL;
     double shift = kiln_onnx_float(c, is_normal ? "mean" : "low", 0);
-    double width = is_normal ? kiln_onnx_float(c, "scale", 1) : kiln_onnx_float(c, "high", 1) - shift;
+    double width =
+        is_normal ? kiln_onnx_float(c, "scale", 1) : kiln_onnx_float(c, "high", 1) - shift;
     kiln_value *numbers = is_normal ? normal(c, shape) : uniform(c, shape);
     kiln_dtype dtype = kiln_onnx_dtype_attr(c, "dtype", like ? like->type.dtype : KILN_F32);
     return kiln_emit_cast(b, add_scalar(b, scaled(b, numbers, width), shift), dtype);

@@ -58,9 +58,11 @@ static kiln_value *import_linear_attention(kiln_onnx_call *c) {
     r.q = kiln_onnx_repeat_heads(b, r.q, heads);
     r.k = kiln_onnx_repeat_heads(b, r.k, heads);
     kiln_value *past = input(c, PAST_STATE);
-    kiln_value *initial = past ? as_float32(b, past)
-                               : EXPAND(b, scalar_like(b, r.k, 0), batch, heads, key_size, value_size);
-    kiln_onnx_fold fold = {kiln_emit_dim(b, tokens), NULL, &initial, 1, 1 + r.collects_states, step, &r};
+    kiln_value *initial =
+        past ? as_float32(b, past)
+             : EXPAND(b, scalar_like(b, r.k, 0), batch, heads, key_size, value_size);
+    kiln_onnx_fold fold = {kiln_emit_dim(b, tokens), NULL, &initial, 1,
+                           1 + r.collects_states,    step, &r};
     kiln_value **results = kiln_onnx_emit_fold(c, &fold);
     if (!results) return failed(c);
 
@@ -72,8 +74,10 @@ static kiln_value *import_linear_attention(kiln_onnx_call *c) {
     kiln_value *y = kiln_emit_move_axis(b, results[1], 0, 1);
     y = RESHAPE(b, y, batch, tokens, dims_between(y, 2, 5));
     float scale = kiln_onnx_float(c, "scale", 0);
-    y = scale != 0 ? scaled(b, y, scale)
-                   : mul(b, y, kiln_emit_unary(b, KILN_FN_RSQRT, as_float32(b, kiln_emit_dim(b, key_size))));
+    y = scale != 0
+            ? scaled(b, y, scale)
+            : mul(b, y,
+                  kiln_emit_unary(b, KILN_FN_RSQRT, as_float32(b, kiln_emit_dim(b, key_size))));
     return cast_like(b, y, input(c, QUERY));
 }
 

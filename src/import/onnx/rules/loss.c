@@ -13,7 +13,8 @@ static kiln_value *import_likelihood_loss(kiln_onnx_call *c) {
     }
     if (input(c, 2)) weights = kiln_emit_gather(b, widened(b, input(c, 2)), labels, 0);
     kiln_value *picked = gather_elements(b, scores, kiln_emit_unsqueeze(b, labels, 1), 1);
-    kiln_value *loss = mul(b, kiln_emit_unary(b, KILN_FN_NEG, kiln_emit_squeeze(b, picked, 1)), weights);
+    kiln_value *loss =
+        mul(b, kiln_emit_unary(b, KILN_FN_NEG, kiln_emit_squeeze(b, picked, 1)), weights);
     if (counts) {
         loss = where(b, counts, loss, 0);
         weights = where(b, counts, weights, 0);

@@ -8,7 +8,8 @@ typedef struct moments {
 static moments moments_of(kiln_builder *b, kiln_value *x, const kiln_ints *axes, bool about_zero) {
     kiln_value *mean = kiln_emit_reduce(b, KILN_REDUCE_MEAN, x, axes, true);
     kiln_value *centred = about_zero ? x : sub(b, x, mean);
-    return (moments){mean, kiln_emit_reduce(b, KILN_REDUCE_MEAN, mul(b, centred, centred), axes, true)};
+    return (moments){mean,
+                     kiln_emit_reduce(b, KILN_REDUCE_MEAN, mul(b, centred, centred), axes, true)};
 }
 
 static float epsilon_of(const kiln_onnx_call *c) {
@@ -127,8 +128,7 @@ static kiln_value *import_lrn(kiln_onnx_call *c) {
     kiln_builder *b = c->b;
     kiln_value *x = channels_last(b, widened(b, input(c, 0)));
     int size = kiln_onnx_positive(c, "size", 0);
-    kiln_pool_attrs pool = {KILN_POOL_AVERAGE_PADDED,
-                            .kernel = {1, {size}},
+    kiln_pool_attrs pool = {KILN_POOL_AVERAGE_PADDED, .kernel = {1, {size}},
                             .window = {{1, {1}}, {1, {1}}, {2, {(size - 1) / 2, size / 2}}}};
     kiln_value *squares =
         RESHAPE(b, mul(b, x, x), dims_between(x, 0, rank_of(x) - 1), dim_at(x, -1), kiln_dim_of(1));

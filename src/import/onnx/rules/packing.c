@@ -67,7 +67,8 @@ static kiln_value *import_packing(kiln_onnx_call *c) {
     kiln_dtype result_type = kiln_onnx_dtype_attr(c, "output_type", KILN_U8);
     kiln_dtype word_type = c->variant == PACK ? result_type : input(c, 0)->type.dtype;
     if (word_type != KILN_U8 && word_type != KILN_U32) {
-        return KILN_ONNX_INVALID(c, "its words are %s, not uint8 or uint32", kiln_dtype_name(word_type));
+        return KILN_ONNX_INVALID(c, "its words are %s, not uint8 or uint32",
+                                 kiln_dtype_name(word_type));
     }
     code_format format;
     if (!read_format(c, &format)) return failed(c);

@@ -54,7 +54,8 @@ static kiln_value *linear_parameter(const kiln_onnx_call *c, int index) {
 static int64_t stored_type(const kiln_onnx_scope *scope, const char *name) {
     for (; scope; scope = scope->parent) {
         const kiln_onnx_graph *graph = scope->graph;
-        const kiln_onnx_initializer *stored = kiln_map_get(&graph->initializers, name, strlen(name));
+        const kiln_onnx_initializer *stored =
+            kiln_map_get(&graph->initializers, name, strlen(name));
         if (stored) return stored->is_sparse ? 0 : kiln_onnx_tensor_type(stored->message);
         const kiln_onnx_node *node = kiln_map_get(&graph->producers, name, strlen(name));
         if (!node) continue;
@@ -67,8 +68,8 @@ static int64_t stored_type(const kiln_onnx_scope *scope, const char *name) {
 static kiln_value *import_quantize(kiln_onnx_call *c) {
     kiln_builder *b = c->b;
     kiln_value *scale = linear_parameter(c, 1), *zero = linear_parameter(c, 2);
-    int64_t type = zero ? stored_type(c->scope, c->node->inputs.at[2])
-                        : kiln_onnx_int(c, "output_dtype", 0);
+    int64_t type =
+        zero ? stored_type(c->scope, c->node->inputs.at[2]) : kiln_onnx_int(c, "output_dtype", 0);
     kiln_onnx_element result = *kiln_onnx_element_of(type);
     if (!type) {
         result.dtype = zero ? zero->type.dtype : KILN_U8;
@@ -127,7 +128,8 @@ static kiln_value *import_conv_integer(kiln_onnx_call *c) {
 
 /* Input `index`, which its scale and its zero point follow. */
 static kiln_value *real_operand(const kiln_onnx_call *c, int index, int axis) {
-    return kiln_onnx_dequantize(c->b, input(c, index), input(c, index + 1), input(c, index + 2), axis);
+    return kiln_onnx_dequantize(c->b, input(c, index), input(c, index + 1), input(c, index + 2),
+                                axis);
 }
 
 static kiln_value *import_qlinear_matmul(kiln_onnx_call *c) {
@@ -203,7 +205,8 @@ static kiln_value *import_matmul_n_bits(kiln_onnx_call *c) {
     }
     zero = zero ? RESHAPE(b, zero, n, blocks, one) : scalar_like(b, codes, 1 << (bits - 1));
     kiln_value *scales = RESHAPE(b, input(c, SCALES), n, blocks, one);
-    kiln_value *weights = cast_like(b, kiln_onnx_dequantize(b, codes, scales, zero, 0), input(c, 0));
+    kiln_value *weights =
+        cast_like(b, kiln_onnx_dequantize(b, codes, scales, zero, 0), input(c, 0));
     weights = chunk(b, RESHAPE(b, weights, n, kiln_dim_mul(blocks, block)), 1, 0, k);
     kiln_value *y = kiln_emit_matmul(b, input(c, 0), TRANSPOSE(b, weights, 1, 0));
     return add_optional(b, y, input(c, BIAS));

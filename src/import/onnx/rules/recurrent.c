@@ -14,10 +14,17 @@ typedef struct activation {
 } activation;
 
 static const activation activations[] = {
-    {"Tanh"},           {"Sigmoid"},        {"Relu"},
-    {"Softsign"},       {"Softplus"},       {"LeakyRelu", 1, 0.01F},
-    {"ThresholdedRelu", 1, 1}, {"Elu", 1, 1},      {"Affine", 2, 1, 0},
-    {"ScaledTanh", 2, 1, 1},   {"HardSigmoid", 2, 0.2F, 0.5F},
+    {"Tanh"},
+    {"Sigmoid"},
+    {"Relu"},
+    {"Softsign"},
+    {"Softplus"},
+    {"LeakyRelu", 1, 0.01F},
+    {"ThresholdedRelu", 1, 1},
+    {"Elu", 1, 1},
+    {"Affine", 2, 1, 0},
+    {"ScaledTanh", 2, 1, 1},
+    {"HardSigmoid", 2, 0.2F, 0.5F},
 };
 
 /* One direction. The operands are those of kiln_op_rnn, and none is absent but the last two. */
@@ -43,7 +50,8 @@ static kiln_value *activate(kiln_builder *b, const activation *f, kiln_value *x)
         kiln_value *curve = scaled(b, kiln_emit_unary(b, KILN_FN_EXPM1, x), f->alpha);
         return kiln_emit_select(b, less_scalar(b, x, 0), curve, x);
     }
-    case SCALED: return scaled(b, kiln_emit_unary(b, KILN_FN_TANH, scaled(b, x, f->beta)), f->alpha);
+    case SCALED:
+        return scaled(b, kiln_emit_unary(b, KILN_FN_TANH, scaled(b, x, f->beta)), f->alpha);
     default: break;
     }
     kiln_value *line = add_scalar(b, scaled(b, x, f->alpha), f->beta);
@@ -234,7 +242,8 @@ static kiln_value *import_recurrent(kiln_onnx_call *c) {
         l.functions = direction ? functions + per_direction : functions;
         kiln_value *results[3];
         emit_layer(c, &l, results);
-        for (int i = 0; i < 3; i++) parts[i][direction] = kiln_emit_unsqueeze(b, results[i], i == 0);
+        for (int i = 0; i < 3; i++)
+            parts[i][direction] = kiln_emit_unsqueeze(b, results[i], i == 0);
     }
     for (int i = 0; i < 3; i++) {
         if (!is_wanted(c, i)) continue;

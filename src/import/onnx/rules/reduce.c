@@ -29,13 +29,14 @@ static kiln_value *reduce_by_formula(kiln_builder *b, int kind, kiln_value *x,
 static kiln_value *reduce(kiln_builder *b, int kind, kiln_value *x, const kiln_ints *axes,
                           bool keep_dims) {
     if (kind < L1) return kiln_emit_reduce(b, (kiln_reduction)kind, x, axes, keep_dims);
-    kiln_value *wide = kiln_is_float(x->type.dtype)     ? widened(b, x)
+    kiln_value *wide = kiln_is_float(x->type.dtype)       ? widened(b, x)
                        : kind == L1 || kind == SUM_SQUARE ? x
                                                           : kiln_emit_cast(b, x, KILN_F64);
     kiln_value *y = cast_like(b, reduce_by_formula(b, kind, wide, axes), x);
     if (keep_dims) return y;
     bool is_reduced[KILN_MAX_RANK] = {false};
-    for (int i = 0; i < axes->count; i++) is_reduced[kiln_emit_axis(b, axes->at[i], rank_of(x))] = true;
+    for (int i = 0; i < axes->count; i++)
+        is_reduced[kiln_emit_axis(b, axes->at[i], rank_of(x))] = true;
     for (int axis = rank_of(x); axis-- > 0;) {
         if (is_reduced[axis]) y = kiln_emit_squeeze(b, y, axis);
     }
@@ -108,8 +109,8 @@ static kiln_value *import_log_cum_sum_exp(kiln_onnx_call *c) {
     int axis = kiln_onnx_axis(c, "axis", 0, rank_of(input(c, 0)));
     kiln_value *rows = kiln_emit_move_axis(b, widened(b, input(c, 0)), axis, 0);
     if (b->error) return failed(c);
-    kiln_value *nothing =
-        kiln_emit_expand(b, scalar_like(b, rows, -INFINITY), rows->type.dims + 1, rank_of(rows) - 1);
+    kiln_value *nothing = kiln_emit_expand(b, scalar_like(b, rows, -INFINITY), rows->type.dims + 1,
+                                           rank_of(rows) - 1);
     kiln_onnx_fold fold = {.trips = kiln_emit_dim(b, dim_at(rows, 0)),
                            .initial = &nothing,
                            .carried_count = 1,

@@ -111,7 +111,8 @@ static kiln_value *import_squeeze(kiln_onnx_call *c) {
         return kiln_onnx_squeeze_at_run_time(c->b, x, axes, count);
     }
     bool is_dropped[KILN_MAX_RANK] = {false};
-    for (int i = 0; i < count; i++) is_dropped[kiln_emit_axis(c->b, known.at[i], rank_of(x))] = true;
+    for (int i = 0; i < count; i++)
+        is_dropped[kiln_emit_axis(c->b, known.at[i], rank_of(x))] = true;
     kiln_dim dims[KILN_MAX_RANK];
     for (int axis = 0; axis < rank_of(x); axis++) {
         if (!is_dropped[axis]) {

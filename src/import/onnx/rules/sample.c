@@ -107,7 +107,8 @@ static kiln_value *resize(const kiln_onnx_call *c, kiln_resize_attrs *attrs, kil
             a->roi[side] = as_float32(b, nth(b, roi, side * listed.count + i));
         }
     }
-    int policy = KILN_ONNX_CHOICE(c, "keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller");
+    int policy =
+        KILN_ONNX_CHOICE(c, "keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller");
     if (sizes && policy) {
         keep_aspect_ratio(b, x, axes, listed.count, policy == 1 ? KILN_FN_MIN : KILN_FN_MAX);
     }
@@ -133,10 +134,10 @@ static kiln_value *import_resize(kiln_onnx_call *c) {
     if (c->opset < 11) return import_upsample(c);
     kiln_resize_attrs attrs = {
         .interpolation = KILN_ONNX_CHOICE(c, "mode", "nearest", "linear", "cubic"),
-        .coordinates = KILN_ONNX_CHOICE(c, "coordinate_transformation_mode", "half_pixel",
-                                        "asymmetric", "align_corners", "pytorch_half_pixel",
-                                        "half_pixel_symmetric", "tf_half_pixel_for_nn",
-                                        "tf_crop_and_resize"),
+        .coordinates =
+            KILN_ONNX_CHOICE(c, "coordinate_transformation_mode", "half_pixel", "asymmetric",
+                             "align_corners", "pytorch_half_pixel", "half_pixel_symmetric",
+                             "tf_half_pixel_for_nn", "tf_crop_and_resize"),
         .rounding = KILN_ONNX_CHOICE(c, "nearest_mode", "round_prefer_floor", "round_prefer_ceil",
                                      "floor", "ceil"),
         .cubic_a = kiln_onnx_float(c, "cubic_coeff_a", -0.75F),

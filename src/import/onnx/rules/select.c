@@ -36,9 +36,11 @@ static kiln_value *true_positions(kiln_builder *b, kiln_value *vector) {
 
 static kiln_value *import_compress(kiln_onnx_call *c) {
     kiln_builder *b = c->b;
-    kiln_value *x = kiln_onnx_attr(c, "axis", KILN_ONNX_INT) ? input(c, 0) : flatten(b, input(c, 0));
+    kiln_value *x =
+        kiln_onnx_attr(c, "axis", KILN_ONNX_INT) ? input(c, 0) : flatten(b, input(c, 0));
     int axis = kiln_onnx_axis(c, "axis", 0, rank_of(x));
-    kiln_value *kept = kiln_emit_slice(b, flatten(b, input(c, 1)), 0, kiln_dim_of(0), dim_at(x, axis));
+    kiln_value *kept =
+        kiln_emit_slice(b, flatten(b, input(c, 1)), 0, kiln_dim_of(0), dim_at(x, axis));
     return kiln_emit_gather(b, x, true_positions(b, kept), axis);
 }
 
@@ -56,7 +58,8 @@ static kiln_value *slice_ranks(kiln_builder *b, kiln_value *x, int axis) {
 /* Elements, or slices, are sorted stably; each run of equal ones is a group. */
 static kiln_value *import_unique(kiln_onnx_call *c) {
     kiln_builder *b = c->b;
-    kiln_value *x = kiln_onnx_attr(c, "axis", KILN_ONNX_INT) ? input(c, 0) : flatten(b, input(c, 0));
+    kiln_value *x =
+        kiln_onnx_attr(c, "axis", KILN_ONNX_INT) ? input(c, 0) : flatten(b, input(c, 0));
     int axis = kiln_onnx_axis(c, "axis", 0, rank_of(x));
     ranking sorted = sort_vector(b, rank_of(x) == 1 ? x : slice_ranks(b, x, axis));
     kiln_value *places = iota(b, dim_at(x, axis));
@@ -111,10 +114,7 @@ static kiln_value *import_nms(kiln_onnx_call *c) {
 }
 
 const kiln_onnx_rule kiln_onnx_select_rules[] = {
-    {"Compress", import_compress, 2},
-    {"NonMaxSuppression", import_nms, 2},
-    {"NonZero", import_non_zero, 1},
-    {"TopK", import_top_k, 1},
-    {"Unique", import_unique, 1},
-    {0},
+    {"Compress", import_compress, 2}, {"NonMaxSuppression", import_nms, 2},
+    {"NonZero", import_non_zero, 1},  {"TopK", import_top_k, 1},
+    {"Unique", import_unique, 1},     {0},
 };

@@ -94,7 +94,8 @@ static kiln_value *import_concat(kiln_onnx_call *c) {
     kiln_builder *b = c->b;
     kiln_value *list = input(c, 0);
     bool is_new_axis = kiln_onnx_int(c, "new_axis", 0);
-    int axis = kiln_onnx_axis(c, "axis", 0, rank_of(list) + is_new_axis), length = known_length(list);
+    int axis = kiln_onnx_axis(c, "axis", 0, rank_of(list) + is_new_axis),
+        length = known_length(list);
     if (length > 0) return concat_known(c, length, axis, is_new_axis);
     if (!is_new_axis && axis > 0) {
         kiln_onnx_fold fold = {.trips = KILN_EMIT(b, &kiln_op_list_length, NULL, list),
@@ -138,7 +139,8 @@ static kiln_value *import_split(kiln_onnx_call *c) {
                   .sizes = input(c, 1) ? as_int64(b, input(c, 1)) : kiln_emit_int(b, 1),
                   .axis = kiln_onnx_axis(c, "axis", 0, rank_of(input(c, 0))),
                   .drops_axis = !input(c, 1) && !kiln_onnx_int(c, "keepdims", 1)};
-    kiln_value *count = kiln_emit_dim(b, rank_of(s.sizes) ? dim_at(s.sizes, 0) : dim_at(s.x, s.axis));
+    kiln_value *count =
+        kiln_emit_dim(b, rank_of(s.sizes) ? dim_at(s.sizes, 0) : dim_at(s.x, s.axis));
     if (!rank_of(s.sizes)) count = divide(b, sub_scalar(b, add(b, count, s.sizes), 1), s.sizes);
     kiln_value *start = kiln_emit_ints(b, (int64_t[]){0}, 1);
     kiln_ints known;
@@ -149,7 +151,8 @@ static kiln_value *import_split(kiln_onnx_call *c) {
     }
     kiln_value *list = new_list(b, s.x->type.dtype), *results[3];
     for (int64_t i = 0; i < known.at[0]; i++) {
-        kiln_builder_fail(b, split_step(b, &s, (kiln_value *[]){kiln_emit_int(b, i), start}, results));
+        kiln_builder_fail(b,
+                          split_step(b, &s, (kiln_value *[]){kiln_emit_int(b, i), start}, results));
         start = results[1];
         list = append(b, list, results[2]);
     }
@@ -161,7 +164,8 @@ static kiln_value *import_optional(kiln_onnx_call *c) {
 }
 
 static kiln_value *import_has_element(kiln_onnx_call *c) {
-    return kiln_emit_scalar(c->b, KILN_BOOL, import_optional(c) != &c->scope->importer->empty_optional);
+    return kiln_emit_scalar(c->b, KILN_BOOL,
+                            import_optional(c) != &c->scope->importer->empty_optional);
 }
 
 const kiln_onnx_rule kiln_onnx_sequence_rules[] = {

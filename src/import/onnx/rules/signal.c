@@ -43,13 +43,15 @@ static kiln_value *transform(kiln_builder *b, kiln_value *x, kiln_value *length,
                              bool onesided) {
     if (b->error) return x;
     int rank = rank_of(x);
-    kiln_value *rows = RESHAPE(b, widened(b, x), dims_between(x, 0, rank - 2), dims_between(x, rank - 2, rank));
+    kiln_value *rows =
+        RESHAPE(b, widened(b, x), dims_between(x, 0, rank - 2), dims_between(x, rank - 2, rank));
     kiln_value *matrix = cast_like(b, fourier_matrix(b, x, length, inverse, onesided), rows);
     kiln_type result = x->type;
     result.dims[rank - 2] = dim_at(matrix, 2);
     result.dims[rank - 1] = dim_at(matrix, 3);
     matrix = RESHAPE(b, matrix, dims_between(matrix, 0, 2), dims_between(matrix, 2, 4));
-    return cast_like(b, kiln_emit_reshape(b, kiln_emit_matmul(b, rows, matrix), result.dims, rank), x);
+    return cast_like(b, kiln_emit_reshape(b, kiln_emit_matmul(b, rows, matrix), result.dims, rank),
+                     x);
 }
 
 static kiln_value *import_dft(kiln_onnx_call *c) {
@@ -58,12 +60,14 @@ static kiln_value *import_dft(kiln_onnx_call *c) {
     kiln_value *x = input(c, 0);
     int rank = rank_of(x);
     bool inverse = kiln_onnx_int(c, "inverse", 0), onesided = kiln_onnx_int(c, "onesided", 0);
-    kiln_value *axis = input(c, 2) ? integer_input(c, 2)
-                                   : kiln_emit_int(b, kiln_onnx_int(c, "axis", c->opset < 20 ? 1 : -2));
+    kiln_value *axis = input(c, 2)
+                           ? integer_input(c, 2)
+                           : kiln_emit_int(b, kiln_onnx_int(c, "axis", c->opset < 20 ? 1 : -2));
     axis = modulo_scalar(b, axis, rank);
     kiln_value *lines = kiln_onnx_isolate_axis(b, x, axis);
     kiln_dim parts = dim_at(x, -1), samples = dim_at(lines, 1);
-    lines = RESHAPE(b, lines, dim_at(lines, 0), samples, kiln_dim_floor_div(dim_at(lines, 2), parts), parts);
+    lines = RESHAPE(b, lines, dim_at(lines, 0), samples,
+                    kiln_dim_floor_div(dim_at(lines, 2), parts), parts);
     kiln_value *length = kiln_emit_dim(b, samples);
     if (inverse && onesided) length = mul_scalar(b, sub_scalar(b, length, 1), 2);
     if (input(c, 1)) length = integer_input(c, 1);
@@ -98,7 +102,8 @@ enum { HANN, HAMMING, BLACKMAN };
 /* a0 - a1 cos(t) + a2 cos(2 t) */
 static kiln_value *import_window(kiln_onnx_call *c) {
     kiln_builder *b = c->b;
-    double a0 = c->variant == BLACKMAN ? 0.42 : 0.5, a1 = 0.5, a2 = c->variant == BLACKMAN ? 0.08 : 0;
+    double a0 = c->variant == BLACKMAN ? 0.42 : 0.5, a1 = 0.5,
+           a2 = c->variant == BLACKMAN ? 0.08 : 0;
     if (c->variant == HAMMING) {
         a0 = c->opset < 29 ? 25.0 / 46 : kiln_onnx_float(c, "alpha", 0.54F);
         a1 = c->opset < 29 ? 21.0 / 46 : kiln_onnx_float(c, "beta", 0.46F);
@@ -109,7 +114,8 @@ static kiln_value *import_window(kiln_onnx_call *c) {
     angles = divide(b, angles, as_float64(b, period));
     kiln_value *y = mul_scalar(b, kiln_emit_unary(b, KILN_FN_COS, angles), -a1);
     y = add(b, y, mul_scalar(b, kiln_emit_unary(b, KILN_FN_COS, mul_scalar(b, angles, 2)), a2));
-    return kiln_emit_cast(b, add_scalar(b, y, a0), kiln_onnx_dtype_attr(c, "output_datatype", KILN_F32));
+    return kiln_emit_cast(b, add_scalar(b, y, a0),
+                          kiln_onnx_dtype_attr(c, "output_datatype", KILN_F32));
 }
 
 /* The spectrum's bin at each corner of the filters, which are evenly spaced in log(1 + f / 700). */
@@ -138,7 +144,8 @@ static kiln_value *import_mel_weights(kiln_onnx_call *c) {
     kiln_value *bins = as_float64(b, iota_of(b, half_spectrum(b, integer_input(c, 1))));
     bins = along_axis(b, bins, 0, 2);
     kiln_value *distance = sub(b, bins, at[1]), *rise = sub(b, at[0], at[1]);
-    kiln_value *reach = kiln_emit_select(b, less_scalar(b, distance, 0), rise, sub(b, at[2], at[1]));
+    kiln_value *reach =
+        kiln_emit_select(b, less_scalar(b, distance, 0), rise, sub(b, at[2], at[1]));
     kiln_value *drop = kiln_emit_unary(b, KILN_FN_ABS, divide(b, distance, reach));
     kiln_value *one = scalar_like(b, drop, 1);
     kiln_value *weights = maximum_scalar(b, sub(b, one, drop), 0);

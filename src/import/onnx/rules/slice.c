@@ -51,7 +51,8 @@ static kiln_value *import_slice(kiln_onnx_call *c) {
 
 static kiln_value *split_evenly(const kiln_onnx_call *c, kiln_value *x, int axis) {
     kiln_dim total = dim_at(x, axis), parts = kiln_dim_of(c->output_count);
-    kiln_dim size = c->opset < 18 ? kiln_dim_floor_div(total, parts) : kiln_dim_ceil_div(total, parts);
+    kiln_dim size =
+        c->opset < 18 ? kiln_dim_floor_div(total, parts) : kiln_dim_ceil_div(total, parts);
     if (c->opset < 18 && kiln_dim_is_constant(total) && total.value % c->output_count) {
         return KILN_ONNX_INVALID(c, "axis %d of %s does not divide into %d equal parts", axis,
                                  kiln_type_label(&x->type).text, c->output_count);
