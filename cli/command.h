@@ -21,6 +21,6 @@ typedef struct cli_command {
 } cli_command;
 
 extern const cli_command cli_build_command, cli_run_command, cli_bench_command;
-extern const cli_command cli_inspect_command, cli_diff_command;
+extern const cli_command cli_inspect_command, cli_diff_command, cli_refit_command;
 
 #endif

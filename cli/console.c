@@ -24,7 +24,7 @@ void cli_console_start(bool quiet) {
     console.start = kiln_seconds();
 }
 
-static void put_visibly(FILE *out, const char *text, size_t length) {
+void cli_put_visibly(FILE *out, const char *text, size_t length) {
     for (size_t i = 0; i < length; i++) {
         unsigned char c = (unsigned char)text[i];
         if (c < ' ' && c != '\n' && c != '\t') {
@@ -46,7 +46,7 @@ static void show_progress(const char *stage) {
     erase_progress();
     int room = width - 1 - fprintf(stderr, "[%5.1f s] ", kiln_seconds() - console.start);
     size_t length = strcspn(stage, "\n");
-    if (room > 0) put_visibly(stderr, stage, length < (size_t)room ? length : (size_t)room);
+    if (room > 0) cli_put_visibly(stderr, stage, length < (size_t)room ? length : (size_t)room);
     console.has_progress_line = true;
 }
 
@@ -56,7 +56,7 @@ static void print_lines(const char *prefix, const char *message) {
     while (*message) {
         size_t length = strcspn(message, "\n");
         if (*message != ' ') fputs(prefix, stderr);
-        put_visibly(stderr, message, length);
+        cli_put_visibly(stderr, message, length);
         fputc('\n', stderr);
         message += length + (message[length] == '\n');
     }
@@ -76,7 +76,7 @@ void cli_report(kiln_error *error) {
 
 void cli_print(const char *text) {
     erase_progress();
-    put_visibly(stdout, text, strlen(text));
+    cli_put_visibly(stdout, text, strlen(text));
 }
 
 kiln_error *cli_print_text(kiln_text *text) {

@@ -2,6 +2,8 @@
 #ifndef KILN_CLI_CONSOLE_H
 #define KILN_CLI_CONSOLE_H
 
+#include <stdio.h>
+
 #include "base/text.h"
 
 /* Shows progress if stderr is a terminal. With `quiet`, only notices and errors show. */
@@ -16,6 +18,7 @@ void cli_report(kiln_error *error);
 
 /* Prints a result. Control characters, which a model's names may hold, cannot reach a terminal. */
 void cli_print(const char *text);
+void cli_put_visibly(FILE *out, const char *text, size_t length);
 /* Prints and frees `text`, unless memory ran out while it was written. */
 KILN_MUST_USE kiln_error *cli_print_text(kiln_text *text);
 /* Writes it to a file instead. */

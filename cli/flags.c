@@ -165,6 +165,8 @@ const cli_flag cli_flags[] = {
      "Cap scratch memory plus derived weights, such as 16M."},
     {"--effort", "0..3", CLI_OPTIMIZE_FLAGS, FIELD(effort), store_effort,
      "How many GPU kernels are timed for each layer. 0 times none. Default: 2."},
+    {"--refittable", NULL, CLI_OPTIMIZE_FLAGS, FIELD(refittable), NULL,
+     "Let the engine take new weights with `kiln refit`. It then also holds an ONNX model's own."},
     {"--unoptimized", NULL, CLI_OPTIMIZE_FLAGS, FIELD(unoptimized), NULL,
      "Keep the graph as imported. Slow; for finding faults."},
     {"--calibration", "DIR", CLI_OPTIMIZE_FLAGS, 0, refuse_calibration, NULL},

@@ -5,10 +5,11 @@
 #include "command.h"
 #include "console.h"
 #include "external.h"
+#include "trtexec/trtexec.h"
 
 static const cli_command *const commands[] = {&cli_build_command, &cli_run_command,
                                               &cli_bench_command, &cli_inspect_command,
-                                              &cli_diff_command};
+                                              &cli_diff_command,  &cli_refit_command};
 
 static const struct {
     const char *name, *purpose;
@@ -16,6 +17,7 @@ static const struct {
     {"verify", "Compare with ONNX Runtime or TensorFlow, and find the layer that departs."},
     {"report", "Write one web page on a model's graph, size and speed."},
     {"predict", "Classify pictures, or draw what a detector finds in them."},
+    {"convert-to-uff", "Write a frozen TensorFlow graph as UFF, for pipelines that need that."},
 };
 
 static void print_overview(FILE *out) {
@@ -23,11 +25,14 @@ static void print_overview(FILE *out) {
           "\nUsage: kiln COMMAND [ARGUMENTS]\n\nCommands:\n",
           out);
     for (size_t i = 0; i < KILN_COUNT_OF(commands); i++) {
-        fprintf(out, "  %-9s %s\n", commands[i]->name, commands[i]->purpose);
+        fprintf(out, "  %-15s %s\n", commands[i]->name, commands[i]->purpose);
     }
+    fputs("  trtexec         Build and time an engine, with the flags and the log of NVIDIA's "
+          "trtexec.\n",
+          out);
     fputs("\nWith the Python package (pip install 'tensorkiln[tools]'):\n", out);
     for (size_t i = 0; i < KILN_COUNT_OF(python_commands); i++) {
-        fprintf(out, "  %-9s %s\n", python_commands[i].name, python_commands[i].purpose);
+        fprintf(out, "  %-15s %s\n", python_commands[i].name, python_commands[i].purpose);
     }
     fputs(
         "\nExample:\n"
@@ -87,8 +92,8 @@ static int run_command(const cli_command *command, char **words, int count, cli_
 }
 
 static kiln_error *unknown_command(const char *name) {
-    const char *names[KILN_COUNT_OF(commands) + KILN_COUNT_OF(python_commands)];
-    size_t count = 0;
+    const char *names[KILN_COUNT_OF(commands) + KILN_COUNT_OF(python_commands) + 1] = {"trtexec"};
+    size_t count = 1;
     for (size_t i = 0; i < KILN_COUNT_OF(commands); i++) names[count++] = commands[i]->name;
     for (size_t i = 0; i < KILN_COUNT_OF(python_commands); i++) {
         names[count++] = python_commands[i].name;
@@ -118,6 +123,8 @@ static int dispatch(char **words, int count) {
 }
 
 int main(int argc, char **argv) {
+    if (argc && !strcmp(basename(argv[0]), "trtexec")) return cli_trtexec(argc, argv, 1);
+    if (argc > 1 && !strcmp(argv[1], "trtexec")) return cli_trtexec(argc, argv, 2);
     if (argc < 2) {
         print_overview(stderr);
         return CLI_WRONG_USAGE;
@@ -127,6 +134,7 @@ int main(int argc, char **argv) {
         return 0;
     }
     if (!strcmp(argv[1], "help") || !strcmp(argv[1], "--help") || !strcmp(argv[1], "-h")) {
+        if (argc > 2 && !strcmp(argv[2], "trtexec")) return cli_trtexec(argc, argv, argc);
         if (argc > 2) return dispatch((char *[]){argv[2], "--help", NULL}, 2);
         print_overview(stdout);
         return 0;

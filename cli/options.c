@@ -133,11 +133,8 @@ kiln_error *cli_parse(char *const *words, int count, unsigned groups, cli_option
 
 enum { HELP_COLUMN = 30, HELP_WIDTH = 90 };
 
-static void print_flag(FILE *out, const cli_flag *flag) {
-    int column =
-        fprintf(out, "  %s%s%s %s", flag->short_name ? flag->short_name : "",
-                flag->short_name ? ", " : "", flag->name, flag->value_name ? flag->value_name : "");
-    for (const char *word = flag->help; *word;) {
+void cli_print_wrapped(FILE *out, int column, const char *text) {
+    for (const char *word = text; *word;) {
         int length = (int)strcspn(word, " ");
         if (column + 1 + length > HELP_WIDTH) {
             fputc('\n', out);
@@ -148,6 +145,13 @@ static void print_flag(FILE *out, const cli_flag *flag) {
         word += length + (word[length] == ' ');
     }
     fputc('\n', out);
+}
+
+static void print_flag(FILE *out, const cli_flag *flag) {
+    int column =
+        fprintf(out, "  %s%s%s %s", flag->short_name ? flag->short_name : "",
+                flag->short_name ? ", " : "", flag->name, flag->value_name ? flag->value_name : "");
+    cli_print_wrapped(out, column, flag->help);
 }
 
 static const char *heading_of(const cli_flag *flag) {

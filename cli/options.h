@@ -37,7 +37,7 @@ typedef struct cli_options {
     uint64_t workspace, max_memory, max_folded;
     int32_t threads, runs, max_nodes;
     double time_limit, duration, latency_budget;
-    bool unoptimized, skip_weight_check, drop_gpu_code, private_copy;
+    bool unoptimized, refittable, skip_weight_check, drop_gpu_code, private_copy;
     bool json, graph, all, profile, quiet, help;
 } cli_options;
 
@@ -51,6 +51,8 @@ bool cli_was_given(const cli_options *options, const char *flag_name);
 KILN_MUST_USE kiln_error *cli_refuse_flags(const cli_options *options, unsigned groups,
                                            const char *exceptions, const char *reason);
 
+/* Ends a line of help that has `column` characters so far. */
+void cli_print_wrapped(FILE *out, int column, const char *text);
 /* The help for the flags of `groups`, under their headings. */
 void cli_print_flags(FILE *out, unsigned groups);
 

@@ -26,6 +26,7 @@ kiln_build_options cli_build_options(const cli_options *options) {
         .effort = options->effort,
         .threads = options->threads,
         .unoptimized = options->unoptimized,
+        .refittable = options->refittable,
         .max_folded = options->max_folded,
         .max_nodes = options->max_nodes,
     };

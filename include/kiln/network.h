@@ -33,6 +33,21 @@ KILN_API void kiln_network_destroy(kiln_network *network);
 KILN_API KILN_MUST_USE kiln_error *kiln_network_parse(kiln_network *network, const char *path,
                                                       const void *data, size_t size);
 
+/* How the caller feeds an input of a UFF model, whatever layout the model computes in. */
+typedef struct kiln_uff_input {
+    const char *name;
+    const int64_t *shape; /* `rank` sizes, without the batch. */
+    int32_t rank;
+    bool is_channels_last;
+} kiln_uff_input;
+
+/* Fills an empty network from a UFF file's bytes. Each input gets an open batch axis; one that is
+ * not in `inputs` has the file's shape. No `outputs` means those that the file marks. After a
+ * failure the network is only fit to be destroyed. */
+KILN_API KILN_MUST_USE kiln_error *kiln_network_parse_uff(kiln_network *network, const void *data,
+                                                          size_t size, const kiln_uff_input *inputs,
+                                                          size_t input_count, kiln_strings outputs);
+
 /* Replaces the list of inputs. Their `data` is not read, and a size of -1 is open. The inputs of a
  * layer's body need only a name. */
 KILN_API KILN_MUST_USE kiln_error *kiln_network_set_inputs(kiln_network *network,

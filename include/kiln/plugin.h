@@ -18,12 +18,13 @@ enum {
 
 /* Stored in engine files: never renumbered or reused. */
 typedef enum kiln_attribute_kind {
-    KILN_ATTRIBUTE_INT = 1,    /* One int64_t. */
-    KILN_ATTRIBUTE_FLOAT = 2,  /* One float. */
-    KILN_ATTRIBUTE_TEXT = 3,   /* `count` chars. Kiln ends the texts that it gives with a NUL. */
-    KILN_ATTRIBUTE_INTS = 4,   /* `count` of int64_t. */
-    KILN_ATTRIBUTE_FLOATS = 5, /* `count` floats. */
-    KILN_ATTRIBUTE_NETWORK = 6 /* A kiln_network: the body of an If, a Loop or a Scan layer. */
+    KILN_ATTRIBUTE_INT = 1,     /* One int64_t. */
+    KILN_ATTRIBUTE_FLOAT = 2,   /* One float. */
+    KILN_ATTRIBUTE_TEXT = 3,    /* `count` chars. Kiln ends the texts that it gives with a NUL. */
+    KILN_ATTRIBUTE_INTS = 4,    /* `count` of int64_t. */
+    KILN_ATTRIBUTE_FLOATS = 5,  /* `count` floats. */
+    KILN_ATTRIBUTE_NETWORK = 6, /* A kiln_network: the body of an If, a Loop or a Scan layer. */
+    KILN_ATTRIBUTE_TEXTS = 7    /* `count` pointers to strings. Like the last, not for plugins. */
 } kiln_attribute_kind;
 
 /* A named setting of a layer. It owns nothing. */

@@ -7,7 +7,7 @@ scores = tensorkiln.load("resnet50.engine").run({"input": pictures})["logits"]
 
 from . import _native
 from ._build import build, inspect
-from ._engine import Engine, Port, load
+from ._engine import Engine, Port, load, load_plugin
 from ._errors import (
     ArgumentError,
     CancelledError,
@@ -43,4 +43,5 @@ __all__ = [
     "build",
     "inspect",
     "load",
+    "load_plugin",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,31 @@ class Borrowed(NamedTuple):
     dtype: int
     memory: int
     owner: Any
+
+
+class Arguments:
+    """Makes the arguments of a call, and keeps alive the memory that they point to."""
+
+    def __init__(self) -> None:
+        self._owned: list[Any] = []
+
+    def keep(self, value: Any) -> Any:
+        self._owned.append(value)
+        return value
+
+    def text(self, value: str) -> Any:
+        return self.keep(_native.c_string(value, "a name"))
+
+    def texts(self, values: Sequence[str]) -> tuple[Any, int]:
+        return self.keep(ffi.new("char *[]", [self.text(v) for v in values])), len(values)
+
+    def sizes(self, shape: Sequence[int]) -> tuple[Any, int]:
+        return self.keep(ffi.new("int64_t[]", list(shape))), len(shape)
+
+    def array(self, name: str, array: Any) -> tuple[Any, ...]:
+        """The fields of a kiln_tensor."""
+        dense = self.keep(borrow_input(array, None, f"'{name}'"))
+        return self.text(name), dense.data, *self.sizes(dense.shape), dense.dtype
 
 
 def shape_of(tensor: Any) -> tuple[int, ...]:

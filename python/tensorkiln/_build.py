@@ -47,6 +47,7 @@ def build(
     threads: int | None = None,
     kernels: str | None = None,
     unoptimized: bool = False,
+    refittable: bool = False,
     max_nodes: int | None = None,
     max_folded: int | None = None,
 ) -> Engine:
@@ -69,6 +70,7 @@ def build(
         threads: For each calling thread. By default, as many as the process may use.
         kernels: Forces a kernel family, such as "avx2".
         unoptimized: Keeps the graph as imported. For finding faults; slow.
+        refittable: Lets Engine.refit() give it new weights.
         max_nodes: Caps the model's nodes, with its functions inlined.
         max_folded: Caps what the model's sparse constants expand to, in bytes.
     """
@@ -81,6 +83,7 @@ def build(
     options.set_count("max_folded", max_folded)
     options.struct.precision = _precision(precision)
     options.struct.effort = _effort(effort)
+    options.struct.refittable = bool(refittable)
     options.struct.unoptimized = bool(unoptimized)
     if hasattr(model, "SerializeToString"):
         model = model.SerializeToString()

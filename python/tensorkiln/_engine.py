@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _native
-from ._arrays import shape_of
+from ._arrays import Arguments, shape_of
 from ._context import Context, Ports
 from ._errors import ArgumentError
 from ._native import ffi, lib
@@ -89,6 +89,23 @@ class Engine:
         ports = self._open_ports()
         _native.check(lib.kiln_engine_save(ports.engine, _native.c_path(path)))
 
+    def refit(self, weights: Mapping[str, Any] | str | os.PathLike[str]) -> Engine:
+        """Another engine with new weights, made without tuning again. This one stays as it is.
+
+        Args:
+            weights: Arrays by their names in the ONNX model, or the path of a retrained model.
+        """
+        engine, out = self._open_ports().engine, ffi.new("kiln_engine **")
+        if isinstance(weights, Mapping):
+            memory = Arguments()
+            tensors = ffi.new("kiln_tensor[]", [memory.array(*item) for item in weights.items()])
+            error = lib.kiln_engine_refit(engine, tensors, len(tensors), out)
+        else:
+            error = lib.kiln_engine_refit_model(engine, _native.c_path(weights), out)
+        handle = ffi.gc(out[0], lib.kiln_engine_release)
+        _native.check(error)
+        return Engine(handle)
+
     def summary(self) -> str:
         """What `kiln build` prints: inputs, outputs, operators and size."""
         return self._describe(lib.KILN_DESCRIBE_SUMMARY)
@@ -164,6 +181,11 @@ def load(
     options.struct.drop_gpu_code = bool(drop_gpu_code)
     options.struct.private_copy = bool(private_copy)
     return open_engine(path, options, lib.kiln_engine_open, lib.kiln_engine_open_memory)
+
+
+def load_plugin(path: str | os.PathLike[str]) -> None:
+    """Loads a library of custom operators, which runs its code, for all later builds and loads."""
+    _native.check(lib.kiln_plugin_load(_native.c_path(path)))
 
 
 def open_engine(

@@ -8,7 +8,7 @@ import re
 import sys
 import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -107,7 +107,7 @@ def warn(notice: str) -> None:
     warnings.warn(notice, _errors.KilnWarning, stacklevel=level)
 
 
-def check(error: Any) -> None:
+def check(error: Any, report: Callable[[str], None] = warn) -> None:
     """Takes a call's result: issues the call's notices, then raises its error if it has one."""
     failure = None
     if error:
@@ -116,7 +116,7 @@ def check(error: Any) -> None:
         lib.kiln_error_free(error)
     if _notices:
         for notice in _notices.pop(threading.get_ident(), ()):
-            warn(notice)
+            report(notice)
     if failure:
         raise failure
 

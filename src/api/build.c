@@ -13,7 +13,7 @@ static kiln_error *record_source(const kiln_import_request *request, kiln_graph 
     for (size_t i = 0; i < request->operators.count; i++)
         operators += request->operators.at[i].count;
     for (size_t i = 0; i < graph->mappings.count; i++) bytes += graph->mappings.at[i].size;
-    if (!request->path) bytes += request->bytes.size;
+    if (!graph->mappings.count) bytes += request->bytes.size;
     if (request->format) KILN_TRY(kiln_graph_add_fact(graph, "format", "%s", request->format));
     KILN_TRY(kiln_graph_add_fact(graph, "source_operators", "%zu", operators));
     return kiln_graph_add_fact(graph, "source_bytes", "%zu", bytes);

@@ -7,6 +7,7 @@
 #include "base/crc32c.h"
 #include "base/serial.h"
 #include "import/network/network.h"
+#include "import/onnx/onnx.h"
 #include "kiln/refit.h"
 
 /* The options in a recipe, in the order in which it holds them. */
@@ -63,7 +64,9 @@ kiln_error *kiln_engine_keep_recipe(kiln_engine *engine, const char *path, kiln_
     kept.calibration_cache = kiln_engine_calibration_cache(engine);
     write_options(out, &kept);
     const char *format = kiln_graph_fact(engine->contents.graph, "format");
-    if (format && !strncmp(format, "ONNX", 4)) KILN_TRY(write_model(out, path, bytes));
+    bool is_network = bytes.data && kiln_onnx_recognise(bytes);
+    if (is_network || (format && !strncmp(format, "ONNX", 4)))
+        KILN_TRY(write_model(out, path, bytes));
     if (out->failed) return kiln_out_of_memory();
     uint32_t crc = kiln_crc32c(0, out->data, out->size);
     kiln_text_append(out, &crc, sizeof crc);

@@ -43,8 +43,8 @@ static const file_kind kinds[] = {
     {4, "ORTM", NULL, "an ONNX Runtime (.ort) file; pass the ONNX model that it was made from"},
     {0, "ptrt", NULL, FROM_TENSORRT},
     {0, "ftrt", NULL, FROM_TENSORRT},
-    {0, "\x08\1\x10\1", "main",
-     "a UFF file; pass the TensorFlow graph that it was made from, which needs no conversion"},
+    {0, "version: 1", "descriptor_core_version",
+     "the text dump of a UFF file, which leaves out the weights; pass the .uff file"},
     {0, "GGUF", NULL, "a GGUF file; export the original model to ONNX"},
     {8, "{\"", "\"data_offsets\"",
      "a safetensors file: it holds weights, but no network; load it into its model and export that "

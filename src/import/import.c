@@ -3,6 +3,7 @@
 #include "import/foreign.h"
 #include "import/onnx/onnx.h"
 #include "import/tf/tf.h"
+#include "import/uff/uff.h"
 
 kiln_error *kiln_import(kiln_import_request *request, kiln_graph *graph) {
     if (request->path && !request->bytes.data) {
@@ -14,10 +15,11 @@ kiln_error *kiln_import(kiln_import_request *request, kiln_graph *graph) {
         KILN_TRY(kiln_graph_map_file(graph, request->path, &request->bytes));
     }
     if (request->bytes.size == 0) return kiln_errorf(KILN_INVALID_MODEL, "the model is empty");
+    if (kiln_uff_recognise(request->bytes)) return kiln_uff_import(request, graph);
     if (kiln_tf_recognise(request->bytes)) return kiln_tf_import(request, graph);
     if (kiln_onnx_recognise(request->bytes)) return kiln_onnx_import(request, graph);
     KILN_TRY(kiln_refuse_foreign_file(request->bytes));
     return kiln_errorf(KILN_INVALID_MODEL,
                        "this is not a model that Kiln reads: an ONNX file, a TensorFlow GraphDef, "
-                       "a SavedModel or a checkpoint");
+                       "a SavedModel, a checkpoint or a UFF file");
 }

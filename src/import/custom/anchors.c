@@ -52,7 +52,7 @@ static kiln_value *emit_layer(const kiln_custom_call *c, const cell *boxes, int 
 }
 
 int kiln_custom_grid_anchor(kiln_custom_call *c, bool variant) {
-    int layer_count = kiln_custom_whole(c, "numLayers", 0, 6, 1);
+    int layer_count = kiln_custom_whole(c, "numLayers", 0, KILN_USUAL_ANCHOR_LAYERS, 1);
     if (layer_count > KILN_CUSTOM_MAX_OUTPUTS ||
         kiln_custom_length(c, "aspectRatios") > MOST_RATIOS) {
         return KILN_CUSTOM_INVALID(c, "it can have at most %d layers and %d aspect ratios",

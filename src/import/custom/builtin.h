@@ -7,6 +7,8 @@
 #include "import/custom/custom.h"
 #include "import/onnx/shorthand.h"
 
+enum { KILN_USUAL_ANCHOR_LAYERS = 6 };
+
 /* Each returns the number of outputs that it set. */
 typedef int kiln_custom_fn(kiln_custom_call *c, bool variant);
 kiln_custom_fn kiln_custom_grid_anchor, kiln_custom_flatten_concat;                 /* anchors.c */

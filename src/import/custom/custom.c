@@ -7,17 +7,18 @@
 typedef struct builtin {
     const char *name;
     kiln_custom_fn *emit;
+    int output_count; /* 0: one for each layer of anchors. */
     bool variant;
 } builtin;
 
 static const builtin builtins[] = {
     {"GridAnchor_TRT", kiln_custom_grid_anchor},
-    {"GridAnchorRect_TRT", kiln_custom_grid_anchor, true},
-    {"FlattenConcat_TRT", kiln_custom_flatten_concat},
-    {"NMS_TRT", kiln_custom_nms},
-    {"BatchedNMS_TRT", kiln_custom_batched_nms},
-    {"BatchedNMSDynamic_TRT", kiln_custom_batched_nms, true},
-    {"EfficientNMS_TRT", kiln_custom_efficient_nms},
+    {"GridAnchorRect_TRT", kiln_custom_grid_anchor, 0, true},
+    {"FlattenConcat_TRT", kiln_custom_flatten_concat, 1},
+    {"NMS_TRT", kiln_custom_nms, 2},
+    {"BatchedNMS_TRT", kiln_custom_batched_nms, 4},
+    {"BatchedNMSDynamic_TRT", kiln_custom_batched_nms, 4, true},
+    {"EfficientNMS_TRT", kiln_custom_efficient_nms, 4},
 };
 
 static const char *without_domain(const char *name) {
@@ -85,4 +86,13 @@ int32_t kiln_custom_whole(const kiln_custom_call *c, const char *name, size_t in
     return lowest +
            KILN_CUSTOM_INVALID(c, "its field '%s' is %g, but must be a whole number from %d on",
                                name, value, (int)lowest);
+}
+
+int kiln_custom_output_count(const char *name, const kiln_attribute *attributes, size_t count) {
+    const kiln_plugin *plugin = find_plugin(name);
+    if (plugin) return plugin->output_count;
+    if (find_builtin(name)->output_count) return find_builtin(name)->output_count;
+    kiln_custom_call call = {.attributes = attributes, .attribute_count = count};
+    double layers = kiln_custom_number(&call, "numLayers", KILN_USUAL_ANCHOR_LAYERS);
+    return (int)fmin(fmax(layers, 1), KILN_CUSTOM_MAX_OUTPUTS);
 }

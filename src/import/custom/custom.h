@@ -21,6 +21,8 @@ typedef struct kiln_custom_call {
 
 /* `name` may have a domain in front, as in "com.example.Swap". */
 bool kiln_custom_exists(const char *name);
+/* For a name that exists. */
+int kiln_custom_output_count(const char *name, const kiln_attribute *attributes, size_t count);
 /* Fills the call's outputs, for a name that exists. Errors are left in the builder. */
 void kiln_custom_emit(const char *name, kiln_custom_call *call);
 

@@ -132,11 +132,12 @@ void kiln_network_encode(const kiln_network *network, unsigned parts, kiln_text 
 }
 
 static kiln_error *put_attribute(kiln_text *out, const kiln_attribute *attribute) {
-    enum { NAME = 1, F, I, S, T, G, FLOATS, INTS, TYPE = 20 };
+    enum { NAME = 1, F, I, S, T, G, FLOATS, INTS, STRINGS, TYPE = 20 };
     static const kiln_onnx_attribute_kind kinds[] = {
         [KILN_ATTRIBUTE_INT] = KILN_ONNX_INT,       [KILN_ATTRIBUTE_FLOAT] = KILN_ONNX_FLOAT,
         [KILN_ATTRIBUTE_TEXT] = KILN_ONNX_STRING,   [KILN_ATTRIBUTE_INTS] = KILN_ONNX_INTS,
-        [KILN_ATTRIBUTE_FLOATS] = KILN_ONNX_FLOATS, [KILN_ATTRIBUTE_NETWORK] = KILN_ONNX_GRAPH};
+        [KILN_ATTRIBUTE_FLOATS] = KILN_ONNX_FLOATS, [KILN_ATTRIBUTE_NETWORK] = KILN_ONNX_GRAPH,
+        [KILN_ATTRIBUTE_TEXTS] = KILN_ONNX_STRINGS};
     kiln_onnx_attribute_kind kind = (unsigned)attribute->kind < KILN_COUNT_OF(kinds)
                                         ? kinds[attribute->kind]
                                         : KILN_ONNX_UNTYPED;
@@ -162,6 +163,11 @@ static kiln_error *put_attribute(kiln_text *out, const kiln_attribute *attribute
         break;
     case KILN_ATTRIBUTE_FLOATS:
         kiln_encode_field(&message, FLOATS, attribute->values, attribute->count * sizeof(float));
+        break;
+    case KILN_ATTRIBUTE_TEXTS:
+        for (size_t i = 0; i < attribute->count; i++) {
+            put_string(&message, STRINGS, ((const char *const *)attribute->values)[i]);
+        }
         break;
     case KILN_ATTRIBUTE_NETWORK:
         encode_graph(attribute->values, KILN_ENCODE_ALL, &body);

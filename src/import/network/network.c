@@ -185,7 +185,7 @@ kiln_error *kiln_network_edit_layer(kiln_network *network, size_t index, const k
     }
     kiln_layer kept;
     KILN_TRY(keep_layer(network, layer, &kept));
-    kiln_network_drop_draft(network);
+    if (network->layers.at[index].is_drafted) kiln_network_drop_draft(network);
     network->layers.at[index].layer = kept;
     return NULL;
 }

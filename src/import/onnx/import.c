@@ -126,9 +126,13 @@ static kiln_error *describe_model(const kiln_onnx_importer *importer) {
     }
     for (size_t i = 0; i < model->metadata.count; i++) {
         const kiln_onnx_entry *entry = &model->metadata.at[i];
-        KILN_TRY(kiln_graph_add_metadata(importer->graph, entry->key, entry->value));
+        if (!strcmp(entry->key, KILN_ONNX_FORMAT_KEY)) {
+            request->format = kiln_arena_printf(&request->arena, "%s", entry->value);
+        } else {
+            KILN_TRY(kiln_graph_add_metadata(importer->graph, entry->key, entry->value));
+        }
     }
-    return NULL;
+    return request->format ? NULL : kiln_out_of_memory();
 }
 
 static kiln_error *import_model(kiln_onnx_importer *importer) {

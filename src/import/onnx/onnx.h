@@ -4,6 +4,9 @@
 
 #include "import/request.h"
 
+/* In the metadata of a model that was translated from another format: that format's name. */
+#define KILN_ONNX_FORMAT_KEY "ai.kiln.format"
+
 /* True if `bytes` are an ONNX model or the start of one. */
 bool kiln_onnx_recognise(kiln_bytes bytes);
 

@@ -1,0 +1,171 @@
+"""Shapes, element types, weights and blocks of bytes."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ... import _arrays
+from ..._errors import UnsupportedError
+from ..._native import lib
+from ._enums import DataType
+
+_Self = TypeVar("_Self")
+Shape = tuple[int, ...]
+
+_KILN_CODES = {
+    DataType.FLOAT: lib.KILN_F32,
+    DataType.HALF: lib.KILN_F16,
+    DataType.BF16: lib.KILN_BF16,
+    DataType.INT8: lib.KILN_I8,
+    DataType.UINT8: lib.KILN_U8,
+    DataType.INT32: lib.KILN_I32,
+    DataType.INT64: lib.KILN_I64,
+    DataType.BOOL: lib.KILN_BOOL,
+}
+_DATA_TYPES = {code: dtype for dtype, code in _KILN_CODES.items()}
+FLOATS = (DataType.FLOAT, DataType.HALF, DataType.BF16)
+
+
+def kiln_code(dtype: DataType) -> int:
+    if dtype not in _KILN_CODES:
+        raise UnsupportedError(f"Kiln has no {DataType(dtype).name} tensors; use INT8 or HALF")
+    return int(_KILN_CODES[dtype])
+
+
+def data_type(code: int) -> DataType:
+    if code not in _DATA_TYPES:
+        raise UnsupportedError(
+            f"TensorRT's interface has no name for {_arrays.DTYPE_NAMES[code]}; "
+            "use tensorkiln.build() and tensorkiln.load() for this model"
+        )
+    return _DATA_TYPES[code]
+
+
+def nptype(trt_type: DataType) -> Any:
+    """NumPy's type for a DataType."""
+    return _arrays.numpy_dtype(kiln_code(trt_type)).type
+
+
+def volume(iterable: Iterable[int]) -> int:
+    """The product of a shape's sizes."""
+    return math.prod(iterable)
+
+
+def array_at(address: int, dtype: DataType, shape: Shape) -> NDArray[Any]:
+    """The host memory at `address`, not copied."""
+    memory = (ctypes.c_char * int(volume(shape) * dtype.itemsize)).from_address(address)
+    return np.frombuffer(memory, nptype(dtype)).reshape(shape)
+
+
+class Scoped:
+    """Works in `with`, which as in TensorRT 10 does nothing: objects end when they are dropped."""
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        pass
+
+
+class Dims(list[int]):
+    """A shape, with -1 for an open size. It equals any sequence of the same sizes."""
+
+    MAX_DIMS = 8
+
+    def __init__(self, shape: Iterable[int] = ()) -> None:
+        super().__init__(map(operator.index, shape))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, (tuple, list)) and tuple(self) == tuple(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __getitem__(self, index: Any) -> Any:
+        return tuple(self)[index]
+
+    def __repr__(self) -> str:
+        return repr(tuple(self))
+
+
+class _FixedDims(Dims):
+    _rank = 0
+
+    def __init__(self, *sizes: Any) -> None:
+        super().__init__(sizes[0] if len(sizes) == 1 else sizes or (0,) * self._rank)
+        if len(self) != self._rank:
+            raise TypeError(f"{type(self).__name__} takes {self._rank} sizes, not {self}")
+
+
+class Dims2(_FixedDims):
+    _rank = 2
+
+
+class Dims3(_FixedDims):
+    _rank = 3
+
+
+class Dims4(_FixedDims):
+    _rank = 4
+
+
+class DimsHW(Dims2):
+    h = property(lambda self: self[0], lambda self, size: self.__setitem__(0, size))
+    w = property(lambda self: self[1], lambda self, size: self.__setitem__(1, size))
+
+
+class Permutation(Dims):
+    """Output axis i is input axis self[i]."""
+
+
+class Weights:
+    """Weights(array), Weights(dtype) for none, or Weights(dtype, host address, count).
+
+    The memory is borrowed, and is read when the network is built.
+    """
+
+    def __init__(self, a: Any = DataType.FLOAT, ptr: int = 0, count: int = 0) -> None:
+        if isinstance(a, DataType):
+            a = array_at(ptr, a, (count,)) if count else np.empty(0, nptype(a))
+        array = a.numpy() if isinstance(a, Weights) else np.asarray(() if a is None else a)
+        narrowed = np.float32 if array.dtype == np.float64 else None
+        self._array: NDArray[Any] = np.ascontiguousarray(array, narrowed).reshape(-1)
+        self.dtype = data_type(_arrays.dtype_code(self._array.dtype.name, "an array of weights"))
+        self.size = self._array.size
+        self.nbytes = self._array.nbytes
+
+    def numpy(self) -> NDArray[Any]:
+        return self._array
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self._array, dtype) if copy else np.asarray(self._array, dtype)
+
+
+def identity_of(weights: Weights) -> tuple[int, int]:
+    """Equal for weights that are the same memory."""
+    return weights.numpy().ctypes.data, weights.nbytes
+
+
+class IHostMemory(bytearray, Scoped):
+    """A serialized engine or cache."""
+
+    dtype = DataType.INT8
+
+    @property
+    def nbytes(self) -> int:
+        return len(self)
+
+    def __repr__(self) -> str:
+        return f"<IHostMemory of {len(self)} bytes>"
+
+    __str__ = __repr__
