@@ -15,8 +15,14 @@ template <class T> struct copier<T, T> {
         constexpr int BYTES = WIDTH * sizeof(T);
         const u32 address = (u32)__cvta_generic_to_shared(to);
         if constexpr (BYTES == 16) {
+#if __CUDACC_VER_MAJOR__ >= 12
+            asm volatile("{.reg .pred skips; setp.eq.u32 skips, %2, 0;"
+                         "cp.async.cg.shared.global [%0], [%1], 16, skips;}" ::"r"(address),
+                         "l"(from), "r"((u32)is_inside));
+#else
             asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
                          "r"(is_inside ? 16 : 0));
+#endif
             return;
         } else if constexpr (BYTES >= 4) {
             asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(address), "l"(from),

@@ -13,10 +13,12 @@ typedef struct tile {
 } tile;
 
 static const tile tiles[] = {
-    {32, 32, 2, 2, 128, 4, 4},  {64, 16, 4, 1, 64, 3, 4},    {64, 32, 2, 2, 128, 3, 3},
-    {64, 64, 2, 2, 64, 3, 4},   {64, 64, 2, 2, 128, 4, 3},   {128, 32, 4, 1, 64, 3, 3},
-    {128, 64, 2, 2, 64, 4, 3},  {128, 64, 2, 2, 128, 3, 2},  {128, 128, 2, 4, 64, 3, 1},
-    {128, 128, 2, 2, 64, 4, 2}, {128, 128, 2, 2, 128, 3, 2}, {256, 128, 4, 2, 128, 3, 1},
+    {32, 32, 2, 2, 128, 6, 4},   {64, 16, 4, 1, 64, 3, 4},    {64, 32, 2, 2, 128, 4, 4},
+    {64, 64, 2, 2, 64, 3, 4},    {64, 64, 2, 2, 128, 4, 3},   {128, 32, 4, 1, 64, 3, 4},
+    {128, 64, 2, 2, 64, 4, 3},   {128, 64, 2, 2, 128, 3, 2},  {128, 128, 2, 4, 64, 3, 1},
+    {128, 128, 2, 2, 64, 4, 2},  {128, 128, 2, 2, 128, 3, 2}, {256, 128, 4, 2, 128, 3, 1},
+    {128, 128, 2, 4, 128, 4, 1}, {256, 64, 4, 1, 64, 4, 2},   {128, 96, 2, 2, 128, 3, 2},
+    {64, 128, 2, 2, 128, 3, 2},
 };
 
 enum { MAX_SPLIT = 16 };
@@ -30,7 +32,7 @@ typedef struct axis_arguments {
 typedef struct problem_arguments {
     uint32_t rows, columns, depth;
     kiln_cuda_divider column_tiles, row_tiles, groups, channels;
-    uint32_t split;
+    uint32_t split, runs_backwards, weights_are_constant;
     int64_t input_pitch, weight_pitch;
     kiln_row_map input_batches, weight_batches;
     axis_arguments axes[KILN_MAX_SPATIAL_RANK];
@@ -40,6 +42,7 @@ typedef struct layout {
     tile tile;
     kiln_dtype element;
     int depth, input_run, weight_run, window_rank, shared_bytes;
+    bool is_tracked, copies_alone;
     int64_t columns, row_tiles, column_tiles, tiles, steps;
 } layout;
 
@@ -54,6 +57,27 @@ static int run_of(const kiln_product *product, int index, kiln_dtype element) {
     if (product->window_rank) length = product->channels * (index ? product->taps : 1);
     return kiln_run_width(slot, product->step->node->inputs[index], length,
                           16 / (int)kiln_dtype_size(element));
+}
+
+static const kiln_product_axis *window_axis(const kiln_product *product, const layout *l, int i) {
+    return &product->axes[KILN_MAX_SPATIAL_RANK - l->window_rank + i];
+}
+
+/* True if the loader of tiled_tracker.cuh can serve. */
+static bool can_track(const kiln_product *product, const layout *l) {
+    int64_t pixels = product->window_rank ? product->images : product->rows;
+    for (int i = 0; i < KILN_MAX_SPATIAL_RANK; i++) {
+        const kiln_product_axis *axis = &product->axes[i];
+        if (l->window_rank && axis->kernel > 32 / l->window_rank) return false;
+        pixels *= axis->input + kiln_max(axis->front, 0) + kiln_max(axis->back, 0);
+        if (pixels > INT32_MAX / 2 / product->input_pitch) return false;
+    }
+    int size = (int)kiln_dtype_size(l->element);
+    return !product->is_transposed_convolution && !product->transposes_input &&
+           !product->transposes_weights && product->filters * product->weight_pitch < INT32_MAX / 2 &&
+           l->input_run * size == 16 && l->weight_run * size == 16 &&
+           product->input->view.dtype == l->element &&
+           (product->weights->view.dtype == l->element || size == 1);
 }
 
 static bool lay_out(const kiln_cuda_target *target, const kiln_product *product,
@@ -75,19 +99,20 @@ static bool lay_out(const kiln_cuda_target *target, const kiln_product *product,
         .row_tiles = kiln_ceil_div(product->rows, t->rows),
     };
     /* Without asynchronous copies, further stages hide nothing. */
-    if (target->architecture < 80) out->tile.stages = 2;
+    out->copies_alone = target->architecture >= 80;
+    if (!out->copies_alone) out->tile.stages = 2;
+    out->is_tracked = can_track(product, out);
     out->column_tiles = kiln_ceil_div(out->columns, t->columns);
     out->tiles = out->row_tiles * out->column_tiles * product->groups * product->batches;
     out->steps = kiln_ceil_div(product->taps * product->channels, out->depth);
-    int stage_bytes = (t->rows + t->columns) * (t->line_bytes + 16);
-    int slab_bytes = t->warps_down * 16 * (t->columns + 8 * t->warps_across) * 4;
-    out->shared_bytes = (int)kiln_max((int64_t)out->tile.stages * stage_bytes, slab_bytes);
+    out->shared_bytes = out->tile.stages * (t->rows + t->columns) * t->line_bytes;
 
     int sums = t->rows * t->columns / threads_of(t);
     int loads = (t->rows / out->input_run + t->columns / out->weight_run) * out->depth;
     return out->shared_bytes + 16 * (t->rows + 1) <= target->shared_per_block &&
            out->tiles <= INT32_MAX && out->steps < INT32_MAX / MAX_SPLIT &&
-           sums <= (uses_tensor_cores ? 128 : 64) && loads <= 40 * threads_of(t) &&
+           sums <= (uses_tensor_cores && out->copies_alone && out->is_tracked ? 128 : 64) &&
+           loads <= (out->is_tracked && !out->copies_alone ? 8 : 32) * threads_of(t) &&
            (variant.split == 1 || (sums <= 64 && variant.split <= out->steps));
 }
 
@@ -101,10 +126,10 @@ static double estimate(const kiln_cuda_target *target, const layout *l, int spli
                  (l->element == KILN_F32 ? 110 : 2400.0 / (double)kiln_dtype_size(l->element)),
              fragments / 128);
     double copies = ((double)t->rows / l->input_run + (double)t->columns / l->weight_run) * depth;
-    double step = math + copies / 5;
+    double step = math + copies / (l->is_tracked ? 12 : 5);
     double waves = (double)kiln_ceil_div(l->tiles * split, target->multiprocessors);
     double steps = (double)kiln_ceil_div(l->steps, split);
-    double latency = steps * 200 * ceil(waves / t->blocks);
+    double latency = steps * (l->is_tracked ? 100 : 200) * ceil(waves / t->blocks);
     return waves * (steps * step + area / 8) + latency + (split > 1 ? 2000 + split * area / 16 : 0);
 }
 
@@ -130,7 +155,7 @@ static void write_source(const kiln_epilogue *epilogue, const layout *l, kiln_cu
     const tile *t = &l->tile;
     kiln_text *out = &recipe->source;
     int run = kiln_epilogue_run_width(epilogue, 8);
-    while (l->columns % run) run /= 2;
+    while (l->columns % run || t->columns / t->warps_across % (4 * run)) run /= 2;
     KILN_DEFINE(out, {"ROWS", t->rows}, {"COLUMNS", t->columns}, {"DEPTH", l->depth},
                 {"WARPS_DOWN", t->warps_down}, {"WARPS_ACROSS", t->warps_across},
                 {"STAGES", t->stages}, {"BLOCKS_PER_MULTIPROCESSOR", t->blocks},
@@ -139,7 +164,13 @@ static void write_source(const kiln_epilogue *epilogue, const layout *l, kiln_cu
                 {"TRANSPOSES_INPUT", product->transposes_input},
                 {"TRANSPOSES_WEIGHTS", product->transposes_weights}, {"INPUT_RUN", l->input_run},
                 {"WEIGHT_RUN", l->weight_run}, {"RUN", run},
+                {"IS_TRACKED", l->is_tracked}, {"COPIES_ALONE", l->copies_alone},
                 {"MAY_SPLIT", t->rows * t->columns <= 64 * threads_of(t)});
+    kiln_text_puts(out, "#define KERNEL_SIZES");
+    for (int i = 0; l->is_tracked && i < l->window_rank; i++) {
+        kiln_text_printf(out, " %d,", (int)window_axis(product, l, i)->kernel);
+    }
+    kiln_text_puts(out, " 1\n");
     kiln_define_element(out, l->element);
     kiln_define_type(out, "input_type", product->input->view.dtype);
     /* Bytes are only moved, so the weights may pass for the input's type. */
@@ -160,13 +191,15 @@ static void pass_problem(const kiln_product *product, const layout *l, int split
         .groups = kiln_cuda_divider_of(product->groups),
         .channels = kiln_cuda_divider_of(product->channels),
         .split = (uint32_t)split,
+        .runs_backwards = kiln_product_runs_backwards(product),
+        .weights_are_constant = kiln_slot_is_constant(product->weights),
         .input_pitch = product->input_pitch,
         .weight_pitch = product->weight_pitch,
         .input_batches = product->input_batches,
         .weight_batches = product->weight_batches,
     };
     for (int i = 0; i < l->window_rank; i++) {
-        const kiln_product_axis *axis = &product->axes[KILN_MAX_SPATIAL_RANK - l->window_rank + i];
+        const kiln_product_axis *axis = window_axis(product, l, i);
         arguments.axes[i] = (axis_arguments){kiln_cuda_divider_of(axis->output),
                                              kiln_cuda_divider_of(axis->kernel),
                                              kiln_cuda_divider_of(axis->stride),
@@ -207,4 +240,4 @@ static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln
     return true;
 }
 
-const kiln_matrix_family kiln_tiled_family = {list, describe, 5};
+const kiln_matrix_family kiln_tiled_family = {list, describe, 8};

@@ -4,51 +4,73 @@
  * With USES_TENSOR_CORES it multiplies by mma.sync; else in float32, with the sums laid out alike.
  * Blocks that split one tile's depth leave partial sums, and the last to arrive adds them in order.
  *
+ * COPIES_ALONE says that the card copies to shared memory without registers, as from sm_80 on.
+ *
  * The host (tiled.c) defines those constants, the types and `epilogue`. This file keeps to C++14.
  */
+#if IS_TRACKED
+#include "matrix/tiled_tracker.cuh"
+#else
 #include "matrix/tiled_loader.cuh"
+#endif
 #if USES_TENSOR_CORES
 #include "matrix/warp.cuh"
 #else
 typedef f32 accumulator;
 #endif
 
-constexpr int WARP_ROWS = ROWS / WARPS_DOWN, WARP_COLUMNS = COLUMNS / WARPS_ACROSS;
 constexpr int DOWN = WARP_ROWS / 16, ACROSS = WARP_COLUMNS / 8;
 
 typedef pack<accumulator, 4> block_sums;
 typedef block_sums warp_sums[DOWN][ACROSS];
 
+DEVICE u32 warp_row() {
+    return threadIdx.x / 32 / WARPS_ACROSS * WARP_ROWS;
+}
+
+DEVICE u32 warp_column() {
+    return threadIdx.x / 32 % WARPS_ACROSS * WARP_COLUMNS;
+}
+
 #if USES_TENSOR_CORES
-DEVICE void multiply_stage(const element *inputs, const element *weights, warp_sums &sums) {
-    constexpr int SIZE = sizeof(element), HALF = 16 / SIZE; /* Of one product's depth. */
-    const u32 lane = threadIdx.x % 32;
-    const u32 a_address = shared_address(inputs + lane % 16 * LINE + lane / 16 * HALF);
-    const u32 b_address =
-        shared_address(weights + (lane % 8 + lane / 16 * 8) * LINE + lane / 8 % 2 * HALF);
-    UNROLL for (int k = 0; k < DEPTH; k += 2 * HALF) {
-        u32 a[DOWN][4], b[4];
-        UNROLL for (int i = 0; i < DOWN; i++)
-            load_matrices(a[i], a_address + SIZE * (16 * i * LINE + k));
-        UNROLL for (int j = 0; j < ACROSS; j += 2) {
-            load_matrices(b, b_address + SIZE * (8 * j * LINE + k));
-            UNROLL for (int i = 0; i < DOWN; i++) {
-                multiply_block(sums[i][j].at, a[i], b[0], b[1]);
-                multiply_block(sums[i][j + 1].at, a[i], b[2], b[3]);
+/* A warp reads the factors of one slice of a step while it multiplies those of the one before. */
+constexpr int SLICES = LINE_BYTES / 32;
+
+struct factors {
+    u32 a[DOWN][4], b[ACROSS / 2][4];
+
+    METHOD void read(const char *stage, int slice) {
+        constexpr int HALF = 16 / sizeof(element);
+        const u32 lane = threadIdx.x % 32, start = shared_address(stage);
+        const u32 inputs = input_place(warp_row() + lane % 16, lane / 16 * HALF) ^ 32 * slice;
+        const u32 weights =
+            input_place(warp_column() + lane % 8 + lane / 16 * 8, lane / 8 % 2 * HALF) ^ 32 * slice;
+        UNROLL for (int i = 0; i < DOWN; i++) load_matrices(a[i], start + inputs + 16 * i * LINE_BYTES);
+        UNROLL for (int j = 0; j < ACROSS / 2; j++) {
+            load_matrices(b[j], start + weights + INPUT_BYTES + 16 * j * LINE_BYTES);
+        }
+    }
+
+    METHOD void multiply(warp_sums &sums) const {
+        UNROLL for (int j = 0; j < ACROSS; j++) {
+            UNROLL for (int turn = 0; turn < DOWN; turn++) {
+                const int i = j % 2 ? DOWN - 1 - turn : turn; /* To and fro, to reuse operands. */
+                multiply_block(sums[i][j].at, a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
             }
         }
     }
-}
+};
 #else
-DEVICE void multiply_stage(const f32 *inputs, const f32 *weights, warp_sums &sums) {
+DEVICE void multiply_stage(const char *stage, warp_sums &sums) {
     typedef pack<f32, 4> run;
-    inputs += threadIdx.x % 32 / 4 * LINE;
-    weights += threadIdx.x % 4 * 2 * LINE;
+    const u32 lane = threadIdx.x % 32;
     _Pragma("unroll 2") for (int k = 0; k < DEPTH; k += 4) {
+        const char *inputs = stage + input_place(warp_row() + lane / 4, k);
         run a[2 * DOWN];
-        UNROLL for (int i = 0; i < 2 * DOWN; i++) a[i] = *(const run *)(inputs + 8 * i * LINE + k);
+        UNROLL for (int i = 0; i < 2 * DOWN; i++) a[i] = *(const run *)(inputs + 8 * i * LINE_BYTES);
         UNROLL for (int j = 0; j < 2 * ACROSS; j++) {
-            const run b = *(const run *)(weights + (j / 2 * 8 + j % 2) * LINE + k);
+            const char *weights = stage + input_place(warp_column() + lane % 4 * 2 + j % 2, k);
+            const run b = *(const run *)(weights + INPUT_BYTES + j / 2 * 8 * LINE_BYTES);
             UNROLL for (int i = 0; i < 8 * DOWN; i++) {
                 const int line = i % (2 * DOWN), term = i / (2 * DOWN);
                 sums[line / 2][j / 2].at[line % 2 * 2 + j % 2] += a[line].at[term] * b.at[term];
@@ -58,26 +80,63 @@ DEVICE void multiply_stage(const f32 *inputs, const f32 *weights, warp_sums &sum
 }
 #endif
 
-DEVICE void multiply_tile(const problem &p, const loader &from, element *stages, warp_sums &sums) {
-    const u32 steps = (p.depth + DEPTH - 1) / DEPTH, warp = threadIdx.x / 32;
+/* Constant weights are on their way while the kernel before is still running. */
+DEVICE void fill_stages(const problem &p, loader &from, u32 begin, u32 end, char *stages) {
+    if (!p.weights_are_constant) await_inputs();
+    _Pragma("unroll 1") for (u32 i = 0; i < STAGES - 1 && begin + i < end; i++) {
+        from.aim(p, begin + i);
+        from.start_weights(p, stages + i * STAGE_BYTES);
+    }
+    await_inputs();
+    _Pragma("unroll 1") for (u32 i = 0; i < STAGES - 1; i++) {
+        from.aim(p, begin + i);
+        if (begin + i < end) from.start_inputs(p, stages + i * STAGE_BYTES);
+        close_copy_group();
+    }
+}
+
+DEVICE void await_stage(const loader &from, char *filled) {
+    from.finish(filled);
+    await_copy_groups<STAGES - 2>();
+    __syncthreads();
+}
+
+DEVICE void multiply_tile(const problem &p, loader &from, char *stages, warp_sums &sums) {
+    static_assert(COPIES_ALONE || STAGES == 2, "registers hold one stage");
+    const u32 steps = (p.depth + DEPTH - 1) / DEPTH;
     const u32 begin = steps * blockIdx.y / p.split, end = steps * (blockIdx.y + 1) / p.split;
-    u32 filled = 0, ready = 0;
-    _Pragma("unroll 1") for (u32 step = begin; step < end + STAGES - 1; step++) {
-        const bool is_primed = step >= begin + STAGES - 1;
-        if (is_primed) {
-            await_copy_groups<STAGES - 2>();
-            __syncthreads();
-        }
-        if (step < end)
-            from.load(p, step * DEPTH, stages + filled * STAGE);
-        else
+    fill_stages(p, from, begin, end, stages);
+    await_stage(from, stages);
+    u32 ready = 0, spare = (STAGES - 1) * STAGE_BYTES;
+#if USES_TENSOR_CORES
+    factors slices[2];
+    slices[0].read(stages, 0);
+#endif
+    _Pragma("unroll 1") for (u32 step = begin + STAGES - 1; step < end + STAGES - 1; step++) {
+        const auto start_loads = [&](bool inputs, bool weights) {
+            if (step >= end) return;
+            if (inputs) from.start_inputs(p, stages + spare);
+            if (weights) from.start_weights(p, stages + spare);
+        };
+        const auto advance = [&] {
             close_copy_group();
-        if (++filled == STAGES) filled = 0;
-        if (!is_primed) continue;
-        const element *stage = stages + ready * STAGE;
-        multiply_stage(stage + warp / WARPS_ACROSS * WARP_ROWS * LINE,
-                       stage + (ROWS + warp % WARPS_ACROSS * WARP_COLUMNS) * LINE, sums);
-        if (++ready == STAGES) ready = 0;
+            await_stage(from, stages + spare);
+            spare = ready;
+            ready = ready == (STAGES - 1) * STAGE_BYTES ? 0 : ready + STAGE_BYTES;
+        };
+        from.aim(p, step);
+#if USES_TENSOR_CORES
+        UNROLL for (int slice = 0; slice < SLICES; slice++) {
+            if (slice == SLICES - 1) advance();
+            slices[(slice + 1) % 2].read(stages + ready, (slice + 1) % SLICES);
+            start_loads(slice == 0, slice == SLICES / 4);
+            slices[slice % 2].multiply(sums);
+        }
+#else
+        start_loads(true, true);
+        multiply_stage(stages + ready, sums);
+        advance();
+#endif
     }
 }
 
@@ -109,35 +168,31 @@ DEVICE bool join_partial_sums(const problem &p, block_sums *partials, u32 *arriv
     return true;
 }
 
-/* Passes 16 rows of each warp through shared memory, so that each thread gets runs of columns. */
-DEVICE void write_slab(const problem &p, const epilogue &finish, const bias0_type *bias,
-                       f32 *memory, const block_sums (&sums)[ACROSS], u32 row, u32 column,
-                       u32 row_base, u32 column_base) {
-    constexpr int PITCH = WARP_COLUMNS + 8, PER_ROW = WARP_COLUMNS / RUN;
-    constexpr int PASSES = 16 * PER_ROW / 32, BATCH = PASSES % 4 ? 1 : 4;
-    const u32 lane = threadIdx.x % 32;
-    memory += threadIdx.x / 32 * 16 * PITCH;
-    __syncthreads();
-    UNROLL for (int j = 0; j < 2 * ACROSS; j++) {
-        *(pack<f32, 2> *)(memory + (lane / 4 + j % 2 * 8) * PITCH + j / 2 * 8 + lane % 4 * 2) = {
-            {(f32)sums[j / 2].at[j % 2 * 2], (f32)sums[j / 2].at[j % 2 * 2 + 1]}};
-    }
-    __syncthreads();
-    _Pragma("unroll 1") for (int pass = 0; pass < PASSES; pass += BATCH) {
-        pack<f32, RUN> values[BATCH];
-        UNROLL for (int i = 0; i < BATCH; i++) {
-            const u32 index = (pass + i) * 32 + lane, y = index / PER_ROW,
-                      x = index % PER_ROW * RUN;
-            const u32 channel = column_base + min(column + x, p.columns - RUN);
-            values[i] = *(const pack<f32, RUN> *)(memory + y * PITCH + x);
-            add_bias(bias, channel, values[i].at);
-            finish.apply(row_base + min(row + y, p.rows - 1), channel, values[i].at);
+/* Finishes several rows before it stores any, so that their operands' loads overlap. */
+DEVICE void write_sums(const problem &p, const epilogue &finish, const bias0_type *bias,
+                       const tile &at, const warp_sums &sums, u32 row_base, u32 column_base) {
+    constexpr int RUNS = 2 * ACROSS / RUN, LINES = RUN > 2 && DOWN > 1 ? 4 : 1;
+    const u32 first_row = at.row + warp_row() + threadIdx.x % 32 / 4;
+    const u32 first_column = at.column + warp_column() + threadIdx.x % 4 * SPAN;
+    const auto column_of = [&](int run) {
+        return first_column + run * RUN / SPAN * 4 * SPAN + run * RUN % SPAN;
+    };
+    UNROLL for (int first = 0; first < 2 * DOWN; first += LINES) {
+        f32 values[LINES * RUNS][RUN];
+        UNROLL for (int i = 0; i < LINES * RUNS; i++) {
+            const int line = first + i / RUNS;
+            UNROLL for (int j = 0; j < RUN; j++) {
+                const int own = i % RUNS * RUN + j;
+                values[i][j] = (f32)sums[line / 2][own / 2].at[line % 2 * 2 + own % 2];
+            }
+            const u32 channel = column_base + min(column_of(i % RUNS), p.columns - RUN);
+            add_bias(bias, channel, values[i]);
+            finish.apply(row_base + min(first_row + 8 * line, p.rows - 1), channel, values[i]);
         }
-        UNROLL for (int i = 0; i < BATCH; i++) {
-            const u32 index = (pass + i) * 32 + lane, y = index / PER_ROW,
-                      x = index % PER_ROW * RUN;
-            if (row + y < p.rows && column + x < p.columns) {
-                finish.store(row_base + row + y, column_base + column + x, values[i].at);
+        UNROLL for (int i = 0; i < LINES * RUNS; i++) {
+            const u32 row = first_row + 8 * (first + i / RUNS), column = column_of(i % RUNS);
+            if (row < p.rows && column < p.columns) {
+                finish.store(row_base + row, column_base + column, values[i]);
             }
         }
     }
@@ -146,31 +201,17 @@ DEVICE void write_slab(const problem &p, const epilogue &finish, const bias0_typ
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
     tiled_product(const input_type *input, const weight_type *weights, const bias0_type *bias,
                   block_sums *partials, u32 *arrivals, const problem p, EPILOGUE_PARAMETERS) {
-    extern __shared__ __align__(16) element stages[];
-    __shared__ window windows[WINDOW_RANK ? ROWS : 1];
+    extern __shared__ __align__(128) char stages[];
     release_dependents();
-    const u32 band = blockIdx.x / p.column_tiles, matrix = band / p.row_tiles;
+    const u32 index = p.runs_backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+    const u32 band = index / p.column_tiles, matrix = band / p.row_tiles;
     const u32 group = matrix % p.groups, batch = matrix / p.groups;
-    const loader from = {input + p.input_batches.offset(batch) + group * p.channels.divisor,
-                         weights + p.weight_batches.offset(batch) +
-                             group * p.columns * p.weight_pitch,
-                         windows, band % p.row_tiles * ROWS, blockIdx.x % p.column_tiles * COLUMNS};
-    if (WINDOW_RANK) {
-        for (u32 i = threadIdx.x; i < ROWS; i += THREADS) {
-            windows[i] = window_of(p, min(from.row + i, p.rows - 1));
-        }
-        __syncthreads();
-    }
-    await_inputs();
-
+    const tile at = {input + p.input_batches.offset(batch) + group * p.channels.divisor,
+                     weights + p.weight_batches.offset(batch) + group * p.columns * p.weight_pitch,
+                     band % p.row_tiles * ROWS, index % p.column_tiles * COLUMNS};
+    loader from(p, at);
     warp_sums sums = {};
     multiply_tile(p, from, stages, sums);
     if (MAY_SPLIT && p.split > 1 && !join_partial_sums(p, partials, arrivals, sums)) return;
-    const u32 warp = threadIdx.x / 32;
-    UNROLL for (int i = 0; i < DOWN; i++) {
-        write_slab(p, epilogue{EPILOGUE_ARGUMENTS}, bias, (f32 *)stages, sums[i],
-                   from.row + warp / WARPS_ACROSS * WARP_ROWS + 16 * i,
-                   from.column + warp % WARPS_ACROSS * WARP_COLUMNS, batch * p.rows,
-                   group * p.columns);
-    }
+    write_sums(p, epilogue{EPILOGUE_ARGUMENTS}, bias, at, sums, batch * p.rows, group * p.columns);
 }
