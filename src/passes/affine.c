@@ -29,11 +29,16 @@ static const kiln_value *affine_operand(const kiln_node *node, const kiln_value 
     if (varying != KILN_NO_AXIS && varying != axis) return NULL;
     /* Infinities would turn into NaN, and huge terms, as masks have, would swallow the bias. */
     kiln_view view = kiln_constant_view(operand);
+    double largest = 0;
     for (int64_t i = 0; i < kiln_shape_count(&view.shape); i++) {
         double element = kiln_load_float(view.dtype, view.data, i);
-        if (!(fabs(fn == KILN_FN_DIV ? 1 / element : element) < 1e6)) return NULL;
+        double size = fabs(fn == KILN_FN_DIV ? 1 / element : element);
+        if (!(size < 1e6)) return NULL;
+        largest = fmax(largest, size);
     }
-    return operand;
+    /* A tiny layer scale, as ConvNeXt starts with, would take weights out of float16's range. */
+    bool shrinks = (fn == KILN_FN_MUL || fn == KILN_FN_DIV) && largest > 0 && largest < 1e-3;
+    return shrinks ? NULL : operand;
 }
 
 static void append(chain *c, const kiln_node *node, const kiln_value *operand) {

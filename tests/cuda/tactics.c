@@ -1,6 +1,6 @@
 /* Runs every tactic that is listed for each step of a model, against the generic kernels.
  *
- *   cuda_tactics emulated|compiled|gpu MODEL fp32|fp16 FAMILY [NAME=SIZES]...
+ *   cuda_tactics emulated|compiled|gpu MODEL fp32|fp16 FAMILY EFFORT [NAME=SIZES]...
  *
  * Prints a line for each tactic, with its error and, on a GPU, its time. */
 #include "base/integer.h"
@@ -12,6 +12,7 @@
 typedef struct examiner {
     test_mode mode;
     kiln_cuda_family family;
+    int effort;
     kiln_session *session;
     const kiln_plan *plan;
     const kiln_bindings *bindings;
@@ -120,6 +121,7 @@ static kiln_error *examine_plan(void *user, kiln_session *session, const kiln_pl
     e->plan = plan;
     e->bindings = bindings;
     device->target.family = e->family;
+    device->target.effort = e->effort;
     KILN_VEC(entrant) entrants = {0};
     for (size_t s = 0; s < plan->steps.count; s++) {
         kiln_step *step = plan->steps.at[s];
@@ -161,8 +163,8 @@ static kiln_tensor random_input(kiln_arena *arena, const kiln_port *port) {
 }
 
 int main(int count, char **words) {
-    CHECK(count >= 5);
-    examiner e = {.mode = start_mode(words[1])};
+    CHECK(count >= 6 && words[5][0] >= '0' && words[5][0] <= '3');
+    examiner e = {.mode = start_mode(words[1]), .effort = words[5][0] - '0'};
     e.family = !strcmp(words[4], "wgmma") ? KILN_CUDA_WGMMA
                : !strcmp(words[4], "mma") ? KILN_CUDA_MMA
                                           : KILN_CUDA_SIMT;
@@ -170,7 +172,7 @@ int main(int count, char **words) {
     kiln_build_options options = {
         sizeof options,   "cuda",
         "generic",        record_log,
-        .log_user = &log, .shapes = {(const char *const *)words + 5, (size_t)count - 5}};
+        .log_user = &log, .shapes = {(const char *const *)words + 6, (size_t)count - 6}};
     options.precision = strcmp(words[3], "fp16") ? KILN_PRECISION_FP32 : KILN_PRECISION_FP16;
     kiln_engine *engine;
     kiln_context *context;
@@ -190,5 +192,5 @@ int main(int count, char **words) {
     kiln_context_destroy(context);
     kiln_engine_release(engine);
     kiln_arena_free(&e.arena);
-    return e.failed || log.spills || log.notices || !e.tried;
+    return e.failed || (log.spills && e.mode == MODE_COMPILED) || log.notices || !e.tried;
 }

@@ -179,6 +179,35 @@ class Layers:
         z = self.op("Expand", self.input(1, 1), self.constant([1, lines, 3]))
         self.outputs.append(self.op("Concat", self.activated(y), z, axis=2))
 
+    def formula_in_runs(self):
+        """The same where whole runs of the last axis stay together."""
+        lines, length = self.pick(4, 6), self.pick(8, 12, 32)
+        x = self.op("Softmax", self.input(lines, 3, 2 * length))
+        y = self.op("Concat", self.slice(x, 1, 1, lines), self.slice(x, 1, 0, 1), axis=1)
+        y = self.op("Transpose", self.slice(y, 3, length, 2 * length), perm=[0, 2, 1, 3])
+        y = self.op("Add", self.reshape(y, 0, -1, length), self.input(3 * lines, 1))
+        self.outputs.append(self.op("Concat", y, self.op("Mul", y, self.weight(length)), axis=2))
+
+    def pool(self):
+        channels, kernel = self.pick(6, 24), [self.pick(2, 3, 5), self.pick(1, 3)]
+        x = self.conv(self.input(8, self.pick(6, 13), self.pick(7, 16)), 8, channels)
+        window = {
+            "kernel_shape": kernel,
+            "strides": [self.pick(1, 2), self.pick(1, 2)],
+            "pads": [self.pick(0, size // 2) for size in kernel * 2],
+            "ceil_mode": self.pick(0, 1),
+        }
+        self.end_picture(self.op("MaxPool", x, **window), channels)
+        average = self.op("AveragePool", x, count_include_pad=self.pick(0, 1), **window)
+        self.end_picture(average, channels)
+
+    def norm(self):
+        rows, length = self.pick(1, 37), self.pick(8, 96, 200, 768)
+        x = self.linear(self.input(rows, 8), 8, length)
+        parameters = [self.weight(length) for _ in range(self.pick(1, 2))]
+        y = self.op("LayerNormalization", x, *parameters)
+        self.outputs.append(self.linear(self.op("Abs", y), length, 8))
+
 
 KINDS = (
     "convolution",
@@ -190,6 +219,9 @@ KINDS = (
     "matmul",
     "attention",
     "formula",
+    "formula_in_runs",
+    "pool",
+    "norm",
 )
 
 

@@ -6,7 +6,7 @@
 #include "ops/ops.h"
 
 /* A step that has several readers is computed anew for each, so the code can double with a step. */
-enum { MOST_EVALUATIONS = 256, MOST_OPERANDS = 16 };
+enum { MOST_EVALUATIONS = 256, MOST_OPERANDS = 16, RUN_BYTES = 16 };
 
 int kiln_chain_operand_count(const kiln_step *step) {
     switch (step->node->op->id) {
@@ -19,6 +19,10 @@ int kiln_chain_operand_count(const kiln_step *step) {
     case KILN_OP_CONCAT: return step->node->input_count;
     default: return -1;
     }
+}
+
+int64_t kiln_last_size(const kiln_slot *slot) {
+    return slot->view.shape.rank ? slot->view.shape.dims[slot->view.shape.rank - 1] : 1;
 }
 
 static bool has_short_indices(const kiln_slot *slot) {
@@ -113,18 +117,16 @@ static void grow(kiln_chain *chain) {
     }
 }
 
-/* True for a Slice or a Concat that needs no kernel and reads nothing from the chain. */
-static bool is_free(const kiln_chain *chain, const kiln_step *step) {
+/* The operands of a Slice or a Concat that lie in place, and come from outside the chain. */
+static int free_operands(const kiln_chain *chain, const kiln_step *step) {
+    int id = step->node->op->id, count = 0;
+    if (id != KILN_OP_SLICE && id != KILN_OP_CONCAT) return 0;
     const kiln_slot *memory = kiln_slot_root(step->outputs[0], NULL);
-    int count = kiln_chain_operand_count(step);
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < kiln_chain_operand_count(step); i++) {
         const kiln_slot *input = step->inputs[i];
-        if (kiln_slot_root(input, NULL) != memory || kiln_chain_find(chain, input) >= 0) {
-            return false;
-        }
+        count += kiln_slot_root(input, NULL) == memory && kiln_chain_find(chain, input) < 0;
     }
-    int id = step->node->op->id;
-    return id == KILN_OP_SLICE || id == KILN_OP_CONCAT;
+    return count;
 }
 
 bool kiln_chain_of(const kiln_step *last, kiln_chain *out) {
@@ -132,8 +134,39 @@ bool kiln_chain_of(const kiln_step *last, kiln_chain *out) {
     if (!can_join(last)) return false;
     grow(out);
     for (int s = out->count - 1; s > 0; s--) {
-        if (!is_free(out, out->steps[s])) continue;
+        int free_count = free_operands(out, out->steps[s]);
+        if (!free_count || free_count < kiln_chain_operand_count(out->steps[s])) continue;
         memmove(&out->steps[s], &out->steps[s + 1], (size_t)(--out->count - s) * sizeof(void *));
     }
-    return out->count > 1;
+    return out->count > 1 && !free_operands(out, last);
+}
+
+/* A number that the width must divide. */
+static int64_t grain_of(const kiln_slot *slot) {
+    size_t size = kiln_dtype_size(slot->view.dtype), alignment = kiln_cuda_alignment(slot);
+    return kiln_last_size(slot) | (int64_t)((alignment < RUN_BYTES ? 1 : 2) * alignment / size);
+}
+
+int kiln_chain_width(const kiln_chain *chain) {
+    int64_t grain = RUN_BYTES / (int64_t)kiln_dtype_size(chain->steps[0]->outputs[0]->view.dtype);
+    for (int s = 0; s < chain->count; s++) {
+        const kiln_step *step = chain->steps[s];
+        int id = step->node->op->id, last = step->outputs[0]->view.shape.rank - 1;
+        grain |= grain_of(step->outputs[0]);
+        if (grain % 2) return 1;
+        for (int i = 0; i < kiln_chain_operand_count(step); i++) {
+            const kiln_slot *input = step->inputs[i];
+            bool is_repeated = kiln_last_size(input) == 1 && id != KILN_OP_CONCAT &&
+                               kiln_chain_find(chain, input) < 0;
+            if (!is_repeated) grain |= grain_of(input);
+        }
+        if (id == KILN_OP_TRANSPOSE) {
+            grain |= ((const kiln_transpose_attrs *)step->node->attrs)->perm.at[last] != last;
+        } else if (id == KILN_OP_SLICE) {
+            int64_t starts[KILN_MAX_RANK], steps[KILN_MAX_RANK];
+            kiln_cuda_slice_bounds(step, starts, steps);
+            grain |= starts[last] | (steps[last] != 1);
+        }
+    }
+    return (int)(grain & -grain);
 }

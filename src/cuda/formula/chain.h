@@ -15,10 +15,13 @@ typedef struct kiln_chain {
 
 /* The largest chain that ends in `last`. False if there is nothing to gain from one. */
 bool kiln_chain_of(const kiln_step *last, kiln_chain *out);
+/* How many neighbours along the last axis every step can handle as one. */
+int kiln_chain_width(const kiln_chain *chain);
 
 /* The step's first inputs hold its data, and any others its sizes. */
 int kiln_chain_operand_count(const kiln_step *step);
 /* The place in the chain of the step that computes `slot`, or what it is a view of; else -1. */
 int kiln_chain_find(const kiln_chain *chain, const kiln_slot *slot);
+int64_t kiln_last_size(const kiln_slot *slot);
 
 #endif

@@ -1,7 +1,7 @@
 /* Writes a chain of pointwise and moving steps as one kernel: formula.cuh.
  *
- * Each step becomes a function from the coordinates of an element to its value. Sizes are
- * arguments, so a source depends only on which of them are 1 and which are equal. */
+ * Each step becomes a function from the coordinates of an element to a run of WIDTH values. Sizes
+ * are arguments, so a source depends only on which of them are 1 and which are equal. */
 #include <stdio.h>
 
 #include "base/integer.h"
@@ -25,7 +25,7 @@ typedef struct writer {
     kiln_text text;
     const kiln_slot *leaves[MOST_LEAVES];
     uint32_t numbers[MOST_NUMBERS];
-    int leaf_count, number_count;
+    int width, leaf_count, number_count;
     bool is_full;
 } writer;
 
@@ -65,13 +65,14 @@ static void write_offset(writer *w, const kiln_slot *slot, const coordinates *wh
     }
 }
 
-/* The expression for an element of `slot`, in its own type. */
+/* The expression for a run of `slot`, in its own type. */
 static void write_element(writer *w, const kiln_slot *slot, const coordinates *where) {
     int member = kiln_chain_find(w->chain, slot);
     if (member < 0) {
-        kiln_text_printf(&w->text, "in.x%d[", pass_leaf(w, slot));
+        kiln_text_printf(&w->text, "%s(in.x%d + (",
+                         kiln_last_size(slot) > 1 ? "load<WIDTH>" : "repeat", pass_leaf(w, slot));
         write_offset(w, slot, where);
-        kiln_text_puts(&w->text, "]");
+        kiln_text_puts(&w->text, "))");
         return;
     }
     const kiln_shape *shape = &slot->view.shape;
@@ -154,19 +155,23 @@ static void define_program(writer *w, const kiln_step *step, int member) {
 }
 
 static void write_pointwise(writer *w, const kiln_step *step, int member, const char *type) {
-    kiln_text_printf(&w->text, "return narrow<%s>(program%d(", type, member);
     for (int i = 0; i < step->node->input_count; i++) {
         coordinates where = aligned(step, step->inputs[i]);
-        kiln_text_puts(&w->text, i ? ", widen(" : "widen(");
+        kiln_text_printf(&w->text, "const auto v%d = ", i);
         write_element(w, step->inputs[i], &where);
-        kiln_text_puts(&w->text, ")");
+        kiln_text_puts(&w->text, ";\n");
     }
-    kiln_text_puts(&w->text, "));\n");
+    kiln_text_printf(&w->text, "return each<%s>([&](int i) { return program%d(", type, member);
+    for (int i = 0; i < step->node->input_count; i++) {
+        kiln_text_printf(&w->text, "%swiden(v%d.at[i])", i ? ", " : "", i);
+    }
+    kiln_text_puts(&w->text, "); });\n");
 }
 
 /* flatN() takes a row-major position in place of stepN()'s coordinates. */
 static void define_flat(writer *w, const kiln_shape *shape, int member, const char *type) {
-    kiln_text_printf(&w->text, "DEVICE %s flat%d(const operands &in, u32 at) {\n", type, member);
+    kiln_text_printf(&w->text, "DEVICE run<%s> flat%d(const operands &in, u32 at) {\n", type,
+                     member);
     for (int axis = shape->rank; axis-- > 0;) {
         kiln_text_printf(&w->text, "const u32 i%d = ", axis);
         if (shape->dims[axis] == 1 || !axis) {
@@ -200,7 +205,7 @@ static void define_step(writer *w, int member) {
     int id = step->node->op->id;
     bool is_pointwise = id == KILN_OP_POINTWISE || id == KILN_OP_ELEMENTWISE;
     if (is_pointwise) define_program(w, step, member);
-    kiln_text_printf(&w->text, "DEVICE %s step%d(const operands &in", type, member);
+    kiln_text_printf(&w->text, "DEVICE run<%s> step%d(const operands &in", type, member);
     for (int axis = 0; axis < result->shape.rank; axis++)
         kiln_text_printf(&w->text, ", u32 i%d", axis);
     kiln_text_puts(&w->text, ") {\n");
@@ -209,7 +214,7 @@ static void define_step(writer *w, int member) {
     } else if (id == KILN_OP_CONCAT) {
         write_concat(w, step);
     } else if (id == KILN_OP_IOTA) {
-        kiln_text_printf(&w->text, "return narrow<%s>((i64)i0);\n", type);
+        kiln_text_printf(&w->text, "return each<%s>([&](int i) { return (i64)i0 + i; });\n", type);
     } else {
         write_movement(w, step);
     }
@@ -230,15 +235,15 @@ static void write_source(writer *w, kiln_variant variant, kiln_text *out) {
     for (int member = w->chain->count; member-- > 0;) define_step(w, member);
     pass_number(w, 0); /* So that there is one. */
     KILN_DEFINE(out, {"TURNS", variant.flags & TURNS}, {"IS_LARGE", variant.flags & IS_LARGE},
-                {"NUMBERS", w->number_count});
+                {"WIDTH", w->width}, {"NUMBERS", w->number_count});
     kiln_define_type(out, "T", w->chain->steps[0]->outputs[0]->view.dtype);
-    kiln_text_puts(out, "#include \"formula/numbers.cuh\"\nstruct operands {\nconst u32 *n");
+    kiln_text_puts(out, "#include \"formula/terms.cuh\"\nstruct operands {\nconst u32 *n");
     write_leaves(w, "; ", true, out);
     kiln_text_puts(out, ";\n};\n#define OPERAND_PARAMETERS const numbers sizes");
     write_leaves(w, ", ", true, out);
     kiln_text_puts(out, "\n#define OPERAND_ARGUMENTS sizes.at");
     write_leaves(w, ", ", false, out);
-    kiln_text_printf(out, "\n%s#define element_at flat0\n#include \"formula/formula.cuh\"\n",
+    kiln_text_printf(out, "\n%s#define run_at flat0\n#include \"formula/formula.cuh\"\n",
                      kiln_text_string(&w->text));
     out->failed |= w->text.failed;
     kiln_text_free(&w->text);
@@ -256,7 +261,8 @@ static void list(const kiln_cuda_target *target, const kiln_step *step, kiln_sho
     if (!kiln_chain_of(step, &chain)) return;
     const kiln_slot *result = step->outputs[0];
     int64_t count = kiln_shape_count(&result->view.shape);
-    bool is_large = count > (int64_t)target->multiprocessors * SHARE * KILN_CUDA_BLOCK;
+    bool is_large = count / kiln_chain_width(&chain) >
+                    (int64_t)target->multiprocessors * SHARE * KILN_CUDA_BLOCK;
     kiln_shortlist_offer(out, (kiln_variant){.flags = is_large ? IS_LARGE : 0}, 1);
     for (int s = 0; s < chain.count; s++) {
         const kiln_step *member = chain.steps[s];
@@ -272,14 +278,14 @@ static void list(const kiln_cuda_target *target, const kiln_step *step, kiln_sho
     }
 }
 
-static int64_t lay_out(const kiln_slot *result, kiln_variant variant, result_shape *out) {
+static int64_t lay_out(const kiln_slot *result, kiln_variant variant, int width,
+                       result_shape *out) {
     const kiln_shape *shape = &result->view.shape;
-    int64_t count = kiln_shape_count(shape),
-            length = shape->rank ? shape->dims[shape->rank - 1] : 1;
+    int64_t count = kiln_shape_count(shape), length = kiln_last_size(result);
     *out = (result_shape){(uint32_t)count, (uint32_t)kiln_cuda_pitch(result),
                           kiln_cuda_divider_of(length)};
     if (!(variant.flags & TURNS)) {
-        return kiln_ceil_div(count,
+        return kiln_ceil_div(count / width,
                              (int64_t)KILN_CUDA_BLOCK * (variant.flags & IS_LARGE ? SHARE : 1));
     }
     length = kiln_shape_product(shape, variant.tile + 1, shape->rank);
@@ -298,10 +304,11 @@ static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln
     const kiln_slot *result = step->outputs[0];
     if (!kiln_chain_of(step, &chain)) return false;
     if (variant.flags & TURNS && !can_turn(result, variant.tile)) return false;
-    writer w = {.chain = &chain};
+    writer w = {.chain = &chain, .width = variant.flags & TURNS ? 1 : kiln_chain_width(&chain)};
     write_source(&w, variant, &recipe->source);
     result_shape shape;
-    kiln_cuda_geometry geometry = {{(uint32_t)lay_out(result, variant, &shape)}, {KILN_CUDA_BLOCK}};
+    kiln_cuda_geometry geometry = {{(uint32_t)lay_out(result, variant, w.width, &shape)},
+                                   {KILN_CUDA_BLOCK}};
     kiln_cuda_add_launch(recipe, "formula", &geometry);
     kiln_cuda_pass_address(recipe, kiln_cuda_slot(result));
     kiln_cuda_pass_value(recipe, &shape, sizeof shape);

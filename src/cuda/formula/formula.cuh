@@ -1,9 +1,9 @@
 /* Computes each element of a result by one generated formula. This file keeps to C++14.
  *
- * The host (formula.c) defines `T`, TURNS, `operands`, OPERAND_PARAMETERS, OPERAND_ARGUMENTS and
- * element_at(). The result is seen as [planes, lines, length]. */
+ * The host (formula.c) defines `T`, TURNS, IS_LARGE, `operands`, OPERAND_PARAMETERS,
+ * OPERAND_ARGUMENTS and run_at(). The result is seen as [planes, lines, length]. */
 
-constexpr int SHARE = 4; /* Elements for each thread. */
+constexpr int SHARE = 4; /* Runs for each thread. */
 
 struct result_shape {
     u32 count, pitch;
@@ -25,8 +25,9 @@ KERNEL(BLOCK) formula(T *y, result_shape shape, OPERAND_PARAMETERS) {
     start_kernel();
     T values[SHARE];
     UNROLL for (int i = 0; i < SHARE; i++) {
-        values[i] = element_at(in, corner + smaller(lane, height - 1) * length +
-                                       smaller(warp + i * STEP, width - 1));
+        values[i] = run_at(in, corner + smaller(lane, height - 1) * length +
+                                   smaller(warp + i * STEP, width - 1))
+                        .at[0];
     }
     UNROLL for (int i = 0; i < SHARE; i++) tile[lane][warp + i * STEP] = values[i];
     __syncthreads();
@@ -36,23 +37,22 @@ KERNEL(BLOCK) formula(T *y, result_shape shape, OPERAND_PARAMETERS) {
     }
 }
 #else
-template <int COUNT>
-DEVICE void write_elements(T *y, const result_shape &shape, const operands &in) {
-    const u32 first = blockIdx.x * BLOCK * COUNT + threadIdx.x;
-    T values[COUNT];
+template <int COUNT> DEVICE void write_runs(T *y, const result_shape &shape, const operands &in) {
+    const u32 first = (blockIdx.x * BLOCK * COUNT + threadIdx.x) * WIDTH;
+    run<T> values[COUNT];
     UNROLL for (int i = 0; i < COUNT; i++) {
-        values[i] = element_at(in, smaller(first + i * BLOCK, shape.count - 1));
+        values[i] = run_at(in, smaller(first + i * BLOCK * WIDTH, shape.count - WIDTH));
     }
     UNROLL for (int i = 0; i < COUNT; i++) {
-        const u32 position = first + i * BLOCK, line = position / shape.length;
+        const u32 position = first + i * BLOCK * WIDTH, line = position / shape.length;
         if (position < shape.count) {
-            y[position + line * (shape.pitch - shape.length.divisor)] = values[i];
+            store(y + (position + line * (shape.pitch - shape.length.divisor)), values[i]);
         }
     }
 }
 
 KERNEL(BLOCK) formula(T *y, result_shape shape, OPERAND_PARAMETERS) {
     start_kernel();
-    write_elements<IS_LARGE ? SHARE : 1>(y, shape, operands{OPERAND_ARGUMENTS});
+    write_runs<IS_LARGE ? SHARE : 1>(y, shape, operands{OPERAND_ARGUMENTS});
 }
 #endif

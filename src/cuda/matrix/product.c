@@ -44,12 +44,12 @@ bool kiln_row_map_of(const int64_t *whole, int rank, const int64_t *part, int pa
     return true;
 }
 
-static bool read_axis(const kiln_window *window, int axis, kiln_product *product) {
+static bool read_axis(const kiln_window *window, int axis, int64_t kernel, kiln_product *product) {
     kiln_product_axis *out = &product->axes[KILN_MAX_SPATIAL_RANK - product->window_rank + axis];
     *out = (kiln_product_axis){
         .input = product->input->view.shape.dims[axis + 1],
         .output = product->output->view.shape.dims[axis + 1],
-        .kernel = product->weights->view.shape.dims[axis + 1],
+        .kernel = kernel,
         .stride = window->strides.at[axis],
         .dilation = window->dilations.at[axis],
     };
@@ -73,7 +73,7 @@ static bool read_convolution(kiln_product *product) {
     product->window_rank = weights->rank - 2;
     product->images = product->input->view.shape.dims[0];
     for (int axis = 0; axis < product->window_rank; axis++) {
-        if (!read_axis(&attrs->window, axis, product)) return false;
+        if (!read_axis(&attrs->window, axis, weights->dims[axis + 1], product)) return false;
     }
     product->weight_pitch = product->taps * product->channels;
     return !product->weights->pitch;
@@ -114,21 +114,13 @@ static bool has_supported_types(const kiln_product *product) {
            (program->length && program->code[program->length - 1].fn == KILN_FN_SATURATE);
 }
 
-bool kiln_quantised_product_of(const kiln_step *step, kiln_product *out) {
-    int id = step->node->op->id;
-    if (id != KILN_OP_CONV && id != KILN_OP_CONV_TRANSPOSE && id != KILN_OP_MATMUL) return false;
-    const kiln_slot *input = step->inputs[0], *weights = step->inputs[1];
-    const kiln_slot *bias = step->inputs[2], *output = step->outputs[0];
-    if (!input->size || !weights->size || !output->size) return false;
-    if (leading_count(input) > INDEX_LIMIT || leading_count(output) > INDEX_LIMIT ||
-        kiln_shape_count(&weights->view.shape) > INDEX_LIMIT) {
-        return false;
-    }
+/* Reads what the input and the output say. */
+static bool start_product(const kiln_step *step, kiln_product *out) {
+    const kiln_slot *input = step->inputs[0], *output = step->outputs[0];
+    if (!input->size || !output->size) return false;
     *out = (kiln_product){
         .step = step,
         .input = input,
-        .weights = weights,
-        .bias = bias,
         .output = output,
         .rows = leading_count(output),
         .filters = output->view.shape.dims[output->view.shape.rank - 1],
@@ -136,15 +128,44 @@ bool kiln_quantised_product_of(const kiln_step *step, kiln_product *out) {
         .taps = 1,
         .batches = 1,
         .input_pitch = kiln_cuda_pitch(input),
-        .is_transposed_convolution = id == KILN_OP_CONV_TRANSPOSE,
     };
     for (int i = 0; i < KILN_MAX_SPATIAL_RANK; i++) {
         out->axes[i] = (kiln_product_axis){1, 1, 1, 1, 1, 0, 0};
     }
     kiln_row_map_of(NULL, 0, NULL, 0, 0, &out->input_batches);
     out->weight_batches = out->input_batches;
+    return leading_count(input) <= INDEX_LIMIT && out->rows <= INDEX_LIMIT;
+}
+
+bool kiln_quantised_product_of(const kiln_step *step, kiln_product *out) {
+    int id = step->node->op->id;
+    if (id != KILN_OP_CONV && id != KILN_OP_CONV_TRANSPOSE && id != KILN_OP_MATMUL) return false;
+    const kiln_slot *weights = step->inputs[1];
+    if (!weights->size || kiln_shape_count(&weights->view.shape) > INDEX_LIMIT ||
+        !start_product(step, out)) {
+        return false;
+    }
+    out->weights = weights;
+    out->bias = step->inputs[2];
+    out->is_transposed_convolution = id == KILN_OP_CONV_TRANSPOSE;
     return (id == KILN_OP_MATMUL ? read_matmul(out) : read_convolution(out)) &&
            has_supported_types(out);
+}
+
+bool kiln_product_of_pool(const kiln_step *step, kiln_product *out) {
+    static const kiln_program nothing = {0};
+    if (step->node->op->id != KILN_OP_POOL || !start_product(step, out)) return false;
+    const kiln_pool_attrs *attrs = step->node->attrs;
+    out->epilogue = &nothing;
+    out->groups = out->filters;
+    out->channels = 1;
+    out->window_rank = attrs->kernel.count;
+    out->images = out->input->view.shape.dims[0];
+    for (int axis = 0; axis < out->window_rank; axis++) {
+        int64_t kernel = attrs->kernel.at[axis];
+        if (kernel > 1 << 20 || !read_axis(&attrs->window, axis, kernel, out)) return false;
+    }
+    return is_supported_float(out->input);
 }
 
 bool kiln_product_of(const kiln_step *step, kiln_product *out) {
@@ -195,7 +216,7 @@ bool kiln_product_runs_backwards(const kiln_product *product) {
     int length = 0;
     for (; step && length < LONGEST_CHAIN; length++) {
         int id = step->node->op->id;
-        if (id != KILN_OP_CONV && id != KILN_OP_MATMUL) break;
+        if (id != KILN_OP_CONV && id != KILN_OP_MATMUL && id != KILN_OP_POOL) break;
         step = kiln_slot_root(step->inputs[0], NULL)->producer;
     }
     return length % 2;

@@ -48,6 +48,8 @@ bool kiln_product_of(const kiln_step *step, kiln_product *out);
 /* Also takes products of bytes, and results that are saturated to bytes. Their kernels convert the
  * int32 sums to float32 before the epilogue. */
 bool kiln_quantised_product_of(const kiln_step *step, kiln_product *out);
+/* A Pool of floats, as a depthwise convolution that has no weights. */
+bool kiln_product_of_pool(const kiln_step *step, kiln_product *out);
 
 static inline bool kiln_product_reads_bytes(const kiln_product *product) {
     return kiln_is_byte(product->input->view.dtype);

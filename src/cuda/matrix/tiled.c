@@ -74,9 +74,9 @@ static bool can_track(const kiln_product *product, const layout *l) {
     }
     int size = (int)kiln_dtype_size(l->element);
     return !product->is_transposed_convolution && !product->transposes_input &&
-           !product->transposes_weights && product->filters * product->weight_pitch < INT32_MAX / 2 &&
-           l->input_run * size == 16 && l->weight_run * size == 16 &&
-           product->input->view.dtype == l->element &&
+           !product->transposes_weights &&
+           product->filters * product->weight_pitch < INT32_MAX / 2 && l->input_run * size == 16 &&
+           l->weight_run * size == 16 && product->input->view.dtype == l->element &&
            (product->weights->view.dtype == l->element || size == 1);
 }
 
@@ -102,6 +102,8 @@ static bool lay_out(const kiln_cuda_target *target, const kiln_product *product,
     out->copies_alone = target->architecture >= 80;
     if (!out->copies_alone) out->tile.stages = 2;
     out->is_tracked = can_track(product, out);
+    /* The other loader needs more registers. */
+    if (!out->is_tracked) out->tile.blocks = (int)kiln_min(t->blocks, 2);
     out->column_tiles = kiln_ceil_div(out->columns, t->columns);
     out->tiles = out->row_tiles * out->column_tiles * product->groups * product->batches;
     out->steps = kiln_ceil_div(product->taps * product->channels, out->depth);
@@ -163,8 +165,8 @@ static void write_source(const kiln_epilogue *epilogue, const layout *l, kiln_cu
                 {"IS_TRANSPOSED_CONVOLUTION", product->is_transposed_convolution},
                 {"TRANSPOSES_INPUT", product->transposes_input},
                 {"TRANSPOSES_WEIGHTS", product->transposes_weights}, {"INPUT_RUN", l->input_run},
-                {"WEIGHT_RUN", l->weight_run}, {"RUN", run},
-                {"IS_TRACKED", l->is_tracked}, {"COPIES_ALONE", l->copies_alone},
+                {"WEIGHT_RUN", l->weight_run}, {"RUN", run}, {"IS_TRACKED", l->is_tracked},
+                {"COPIES_ALONE", l->copies_alone},
                 {"MAY_SPLIT", t->rows * t->columns <= 64 * threads_of(t)});
     kiln_text_puts(out, "#define KERNEL_SIZES");
     for (int i = 0; l->is_tracked && i < l->window_rank; i++) {

@@ -1,0 +1,28 @@
+/* What the functions that formula.c writes are made of. Needs WIDTH and NUMBERS. */
+#include "kernels/plain.cuh"
+
+template <class T> using run = pack<T, WIDTH>;
+
+template <class T, class Function> DEVICE run<T> each(Function function) {
+    run<T> values;
+    UNROLL for (int i = 0; i < WIDTH; i++) values.at[i] = narrow<T>(function(i));
+    return values;
+}
+
+template <class T> DEVICE run<T> repeat(const T *value) {
+    run<T> values;
+    UNROLL for (int i = 0; i < WIDTH; i++) values.at[i] = *value;
+    return values;
+}
+
+/* Sizes and strides. */
+struct numbers {
+    u32 at[NUMBERS];
+};
+
+/* Returns position % size, and leaves position / size. The three numbers are a `divider`. */
+DEVICE u32 split_off(u32 &position, const u32 *size) {
+    const u32 whole = position;
+    position = whole / divider{size[0], size[1], size[2]};
+    return whole - position * size[0];
+}

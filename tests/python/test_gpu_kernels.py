@@ -1,0 +1,82 @@
+"""The tuned GPU kernels: tactics against the generic kernels, and engines against ONNX Runtime.
+
+docs/gpu-kernels.md says what each kind of run proves.
+"""
+
+import os
+import subprocess
+
+import onnx
+import pytest
+
+from random_layers import KINDS, random_layers
+from support import KILN, compare
+
+FAMILIES = [("wgmma", "fp16"), ("mma", "fp16"), ("simt", "fp16"), ("simt", "fp32")]
+NOTHING_TO_RUN_ON = 77
+
+
+def examine(folder, mode, layers, family, precision, effort, batch=1, architecture=90):
+    """Returns the names of the kernels that passed."""
+    path = folder / "layers.onnx"
+    onnx.save(layers.model(), path)
+    shapes = [
+        f"{name}={'x'.join(map(str, [batch, *shape[1:]]))}" for name, shape in layers.inputs.items()
+    ]
+    done = subprocess.run(
+        [KILN.with_name("cuda_tactics"), mode, path, precision, family, str(effort), *shapes],
+        env={**os.environ, "STAND_IN_ARCHITECTURE": str(architecture)},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if done.returncode == NOTHING_TO_RUN_ON:
+        pytest.skip(done.stderr)
+    lines = done.stdout.splitlines()
+    assert not done.returncode, (done.stderr, [line for line in lines if not line.endswith(" ok")])
+    return {line.split()[3] for line in lines if line.endswith(" ok")}
+
+
+@pytest.mark.parametrize(
+    ("architecture", "family", "kinds", "kernels"),
+    [
+        (90, "wgmma", ["residual", "stem"], {"hopper_product", "stem"}),
+        (80, "mma", ["attention", "bottleneck"], {"attention", "bottleneck", "tiled_product"}),
+        (75, "mma", ["convolution", "norm"], {"tiled_product", "row_norm"}),
+        (61, "simt", ["pool", "formula_in_runs"], {"tiled_pool", "formula", "tiled_product"}),
+    ],
+)
+def test_first_choices_on_the_stand_in(tmp_path, architecture, family, kinds, kernels):
+    layers = random_layers(kinds, 1)
+    assert kernels <= examine(tmp_path, "emulated", layers, family, "fp16", 0, 1, architecture)
+
+
+def test_first_choices_compile_without_spills(tmp_path):
+    layers = random_layers(["residual", "stem", "attention"], 1)
+    assert "hopper_product" in examine(tmp_path, "compiled", layers, "wgmma", "fp16", 0)
+
+
+def skip_unless_card_has(family):
+    capability = float(
+        subprocess.check_output(
+            ["nvidia-smi", "--id=0", "--query-gpu=compute_cap", "--format=csv,noheader"]
+        )
+    )
+    if not {"wgmma": capability == 9.0, "mma": capability >= 7.5, "simt": True}[family]:
+        pytest.skip(f"this card has no {family}")
+
+
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize("batch", [1, 24])
+@pytest.mark.parametrize(("family", "precision"), FAMILIES)
+def test_every_tactic(tmp_path, family, precision, batch):
+    skip_unless_card_has(family)
+    assert examine(tmp_path, "gpu", random_layers(KINDS, 3, batch), family, precision, 3, batch)
+
+
+@pytest.mark.parametrize(("family", "precision"), FAMILIES)
+def test_tuned_engine_at_other_batches(gpu, family, precision):
+    skip_unless_card_has(family)
+    layers = random_layers(KINDS, 1, seed=2)
+    feeds = [layers.feed(batch) for batch in (1, 5, 33)]
+    compare(layers.model(), *feeds, device=gpu, precision=precision, kernels=family)
