@@ -32,7 +32,7 @@ endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 if(KILN_RUN_ONLY)
-  file(GLOB_RECURSE builder_sources src/import/*.c src/passes/*.c src/api/build*.c
+  file(GLOB_RECURSE builder_sources src/import/*.c src/passes/*.c src/quant/*.c src/api/build*.c
        src/api/describe_model.c)
   list(REMOVE_ITEM sources ${builder_sources})
 endif()

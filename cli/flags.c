@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "base/text.h"
+#include "passes/layer_precision.h"
 
 kiln_error *cli_append_word(cli_options *options, const char *text, void *field) {
     KILN_TRY_PUSH(&options->arena, (cli_words *)field, text);
@@ -35,23 +36,20 @@ static kiln_error *store_device(cli_options *options, const char *text, void *fi
 
 static kiln_error *store_precision(cli_options *options, const char *text, void *field) {
     (void)options;
-    if (!strcasecmp(text, "fp32")) {
-        *(kiln_precision *)field = KILN_PRECISION_FP32;
-    } else if (!strcasecmp(text, "fp16")) {
-        *(kiln_precision *)field = KILN_PRECISION_FP16;
-    } else if (!strcasecmp(text, "bf16") || !strcasecmp(text, "int8")) {
-        return kiln_errorf(KILN_UNSUPPORTED, "this version of Kiln has no %s: use fp16 or fp32",
-                           text);
-    } else {
-        return CLI_MISTAKE("'%s' is no precision: use fp32 or fp16", text);
-    }
-    return NULL;
+    return kiln_parse_precision(text, field);
 }
 
-static kiln_error *refuse_calibration(cli_options *options, const char *text, void *field) {
-    (void)options, (void)text, (void)field;
-    return kiln_errorf(KILN_UNSUPPORTED, "only int8 is calibrated, which this version of Kiln "
-                                         "does not have: leave the flag out");
+static kiln_error *store_method(cli_options *options, const char *text, void *field) {
+    (void)options;
+    static const char *const names[] = {[KILN_CALIBRATE_PERCENTILE] = "percentile",
+                                        [KILN_CALIBRATE_MINMAX] = "minmax",
+                                        [KILN_CALIBRATE_ENTROPY] = "entropy"};
+    for (size_t method = 0; method < KILN_COUNT_OF(names); method++) {
+        if (strcasecmp(text, names[method]) != 0) continue;
+        *(kiln_calibration_method *)field = (kiln_calibration_method)method;
+        return NULL;
+    }
+    return CLI_MISTAKE("'%s' is no method: use percentile, minmax or entropy", text);
 }
 
 static kiln_error *store_effort(cli_options *options, const char *text, void *field) {
@@ -153,9 +151,24 @@ const cli_flag cli_flags[] = {
     {"--max-folded", "SIZE", CLI_IMPORT_FLAGS, FIELD(max_folded), store_size,
      "Cap what the model's sparse constants expand to. Default: 4G."},
 
-    {"--precision", "fp32|fp16", CLI_OPTIMIZE_FLAGS, FIELD(precision), store_precision,
-     "Default: fp32. Inputs and outputs keep the model's types. On a CPU, fp16 halves the weights "
-     "and computes in fp32."},
+    {"--precision", "TYPE", CLI_OPTIMIZE_FLAGS, FIELD(precision), store_precision,
+     "fp32 (the default), fp16, bf16 or int8. Inputs and outputs keep the model's types. On a CPU, "
+     "fp16 halves the weights and computes in fp32."},
+    {"--calibration", "DIR", CLI_OPTIMIZE_FLAGS, FIELD(calibration), store_text,
+     "Real inputs: .npy files, or a subfolder of them for each input. They calibrate int8, and "
+     "show each output's error against fp32."},
+    {"--calibration-cache", "FILE", CLI_OPTIMIZE_FLAGS, FIELD(calibration_cache), store_text,
+     "The int8 ranges, in TensorRT's format. Read if it exists, and else written."},
+    {"--calibration-method", "NAME", CLI_OPTIMIZE_FLAGS, FIELD(calibration_method), store_method,
+     "percentile (the default), minmax or entropy."},
+    {"--percentile", "P", CLI_OPTIMIZE_FLAGS, FIELD(percentile), store_positive,
+     "The share of a tensor's values that its range covers. Default: 99.999."},
+    {"--tolerance", "E", CLI_OPTIMIZE_FLAGS, FIELD(tolerance), store_positive,
+     "Raise the precision of the most harmful layers until no output's relative error on the "
+     "samples is above E, such as 0.01."},
+    {"--layer-precision", "PATTERN=TYPE", CLI_OPTIMIZE_FLAGS, FIELD(layer_precisions),
+     cli_append_word,
+     "The precision of the nodes whose names match, such as 'head*=fp32'. Later ones win."},
     {"--preprocess", "RECIPE", CLI_OPTIMIZE_FLAGS, FIELD(preprocess), cli_append_word,
      "Take uint8 frames of any size, and resize and normalise them in the engine. A preset "
      "(imagenet, inception, caffe, segmentation, yolo, unit or raw) and any KEY=VALUE, as in "
@@ -169,7 +182,6 @@ const cli_flag cli_flags[] = {
      "Let the engine take new weights with `kiln refit`. It then also holds an ONNX model's own."},
     {"--unoptimized", NULL, CLI_OPTIMIZE_FLAGS, FIELD(unoptimized), NULL,
      "Keep the graph as imported. Slow; for finding faults."},
-    {"--calibration", "DIR", CLI_OPTIMIZE_FLAGS, 0, refuse_calibration, NULL},
 
     {"--device", "auto|cpu|cuda[:N]", CLI_DEVICE_FLAGS, FIELD(device), store_device,
      "auto, the default, builds for a GPU if there is one, and runs an engine where it was built "

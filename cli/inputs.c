@@ -55,9 +55,8 @@ static kiln_error *allocate(kiln_arena *arena, kiln_view *array) {
     return array->data ? NULL : kiln_out_of_memory();
 }
 
-/* NumPy makes float64 and int64 unless told otherwise. Any other mismatch, such as uint8 pixels
- * for a float input, is likely to be missing preprocessing, and is left for the run to refuse. */
-static kiln_error *convert(kiln_arena *arena, const kiln_port *port, kiln_view *array) {
+kiln_error *cli_convert_input(kiln_arena *arena, const kiln_port *port, const kiln_log *log,
+                              kiln_view *array) {
     bool is_float = array->dtype == KILN_F64 && kiln_is_float(port->dtype);
     bool is_integer = array->dtype == KILN_I64 && kiln_is_integer(port->dtype);
     if (array->dtype == port->dtype || !(is_float || is_integer)) return NULL;
@@ -74,7 +73,7 @@ static kiln_error *convert(kiln_arena *arena, const kiln_port *port, kiln_view *
         return CLI_MISTAKE("input '%s' is %s, which cannot hold the array's value %lld", port->name,
                            kiln_dtype_name(port->dtype), (long long)value);
     }
-    kiln_logf(&cli_log, KILN_LOG_NOTICE, "input '%s' is %s, and was converted to %s", port->name,
+    kiln_logf(log, KILN_LOG_NOTICE, "input '%s' is %s, and was converted to %s", port->name,
               kiln_dtype_name(array->dtype), kiln_dtype_name(port->dtype));
     *array = converted;
     return NULL;
@@ -99,7 +98,8 @@ static kiln_error *read_input(cli_inputs *inputs, const char *assignment, bool *
     if (is_named[index]) return CLI_MISTAKE("--input: '%s' is given more than once", port->name);
     is_named[index] = true;
     KILN_TRY(cli_npy_read(&inputs->arena, path, &inputs->arrays[index]));
-    return kiln_error_note(convert(&inputs->arena, port, &inputs->arrays[index]), "%s", path);
+    return kiln_error_note(
+        cli_convert_input(&inputs->arena, port, &cli_log, &inputs->arrays[index]), "%s", path);
 }
 
 kiln_error *cli_read_inputs(const cli_options *options, const kiln_engine *engine, bool needs_all,

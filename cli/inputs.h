@@ -20,6 +20,11 @@ KILN_MUST_USE kiln_error *cli_check_input_files(const cli_options *options);
  * mistakes together. The caller frees the arena, on failure too. */
 KILN_MUST_USE kiln_error *cli_read_inputs(const cli_options *options, const kiln_engine *engine,
                                           bool needs_all, cli_inputs *out);
+/* Converts float64 and int64, which NumPy makes unless told otherwise. Any other mismatch, such as
+ * uint8 pixels for a float input, is likely to be missing preprocessing, and is left for the run to
+ * refuse. */
+KILN_MUST_USE kiln_error *cli_convert_input(kiln_arena *arena, const kiln_port *port,
+                                            const kiln_log *log, kiln_view *array);
 /* Gives each missing input seeded data, at its --shape or else the size that it was tuned for. */
 KILN_MUST_USE kiln_error *cli_invent_inputs(const cli_options *options, cli_inputs *inputs);
 /* A copy in which every open first axis has the size `batch`, filled by repeating the samples. */

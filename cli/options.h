@@ -29,15 +29,16 @@ typedef struct cli_options {
     kiln_arena arena;
     uint64_t given; /* A bit for each flag. */
     cli_words files;
-    cli_words outputs, shapes, constants, cuts, preprocess, inputs, plugins;
+    cli_words outputs, shapes, constants, cuts, preprocess, inputs, plugins, layer_precisions;
     const char *engine_path, *device, *kernels, *signature, *tags;
-    const char *save, *save_layers, *trace, *sweep;
+    const char *save, *save_layers, *calibration, *calibration_cache, *trace, *sweep;
     kiln_precision precision;
+    kiln_calibration_method calibration_method;
     kiln_effort effort;
     uint64_t workspace, max_memory, max_folded;
     int32_t threads, runs, max_nodes;
-    double time_limit, duration, latency_budget;
     bool unoptimized, refittable, skip_weight_check, drop_gpu_code, private_copy;
+    double time_limit, duration, latency_budget, percentile, tolerance;
     bool json, graph, all, profile, quiet, help;
 } cli_options;
 

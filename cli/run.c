@@ -25,25 +25,10 @@ typedef struct job {
     KILN_VEC(result) results;
 } job;
 
-static char *path_for(kiln_arena *arena, const char *folder, const char *name) {
-    static const char kept[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-";
-    char *path = kiln_arena_printf(arena, "%s/%s.npy", folder, name);
-    if (!path) return NULL;
-    char *to = path + strlen(folder) + 1;
-    unsigned char previous = 0;
-    for (const char *from = to; *from; from++) {
-        bool continues_character = previous >= 0x80 && (*from & 0xc0) == 0x80;
-        previous = (unsigned char)*from;
-        if (!continues_character) *to++ = strchr(kept, *from) ? *from : '_';
-    }
-    *to = 0;
-    return path;
-}
-
 static kiln_error *add_result(job *j, const char *name, size_t index) {
     result added = {name, index, NULL};
     if (j->options->save) {
-        added.path = path_for(&j->inputs.arena, j->options->save, name);
+        added.path = cli_path_for(&j->inputs.arena, j->options->save, name, ".npy");
         if (!added.path) return kiln_out_of_memory();
     }
     for (size_t i = 0; i < j->results.count; i++) {

@@ -7,6 +7,7 @@
 #include "console.h"
 #include "import/request.h"
 #include "passes/preprocess/recipe.h"
+#include "samples.h"
 
 kiln_build_options cli_build_options(const cli_options *options) {
     return (kiln_build_options){
@@ -27,6 +28,10 @@ kiln_build_options cli_build_options(const cli_options *options) {
         .threads = options->threads,
         .unoptimized = options->unoptimized,
         .refittable = options->refittable,
+        .calibration_method = options->calibration_method,
+        .percentile = options->percentile,
+        .tolerance = options->tolerance,
+        .layer_precisions = cli_strings(&options->layer_precisions),
         .max_folded = options->max_folded,
         .max_nodes = options->max_nodes,
     };
@@ -66,6 +71,7 @@ kiln_error *cli_check_source(const cli_options *options, const char *engine_flag
     kiln_error *missing = cli_check_exists(path);
     if (missing) return kiln_error_join(mistakes, missing);
     if (!kiln_is_engine_file(path)) {
+        mistakes = kiln_error_join(mistakes, cli_check_samples(options));
         const char *reason = "applies to an engine file, and this is none";
         return kiln_error_join(mistakes, cli_refuse_flags(options, CLI_OPEN_FLAGS, "", reason));
     }
@@ -79,8 +85,7 @@ kiln_error *cli_check_source(const cli_options *options, const char *engine_flag
 kiln_error *cli_open_source(const cli_options *options, kiln_engine **out_engine) {
     const char *path = options->files.at[0];
     if (!kiln_is_engine_file(path)) {
-        kiln_build_options build = cli_build_options(options);
-        return kiln_build(path, &build, out_engine);
+        return cli_build_with_samples(path, options, out_engine);
     }
     kiln_engine_options open = {
         .struct_size = sizeof open,

@@ -11,8 +11,9 @@ import numpy as np
 
 from . import _native
 from ._engine import Engine, open_engine
-from ._errors import ArgumentError, UnsupportedError
+from ._errors import ArgumentError, KilnError
 from ._native import lib
+from ._samples import Cache, SampleFeeder, Samples, read_cache
 
 
 class Message(Protocol):
@@ -27,7 +28,14 @@ Shapes = Mapping[str, Union[str, Sequence[Dimension]]]
 Constants = Mapping[str, Union[bool, int, float, str]]
 Names = Union[str, Iterable[str]]
 
-_PRECISIONS = {"fp32": lib.KILN_PRECISION_FP32, "fp16": lib.KILN_PRECISION_FP16}
+_PRECISIONS = {
+    name: getattr(lib, f"KILN_PRECISION_{name.upper()}")
+    for name in ("fp32", "fp16", "bf16", "int8")
+}
+_METHODS = {
+    name: getattr(lib, f"KILN_CALIBRATE_{name.upper()}")
+    for name in ("percentile", "minmax", "entropy")
+}
 
 
 def build(
@@ -42,6 +50,12 @@ def build(
     signature: str | None = None,
     tags: Names | None = None,
     preprocess: Names | None = None,
+    calibration: Samples | None = None,
+    calibration_cache: Cache | None = None,
+    calibration_method: str = "percentile",
+    percentile: float | None = None,
+    tolerance: float | None = None,
+    layer_precisions: Mapping[str, str] | None = None,
     workspace: int | None = None,
     effort: int | None = None,
     threads: int | None = None,
@@ -55,7 +69,7 @@ def build(
 
     Args:
         model: A path, a file's bytes, or an onnx.ModelProto or GraphDef.
-        precision: "fp32" or "fp16". Inputs and outputs keep the model's own types.
+        precision: "fp32", "fp16", "bf16" or "int8". Inputs and outputs keep the model's types.
         device: "cpu", "cuda", "cuda:N", or "auto" for a usable GPU if there is one.
         outputs: The tensors to compute, in place of the model's own outputs.
         shapes: By input, the sizes to tune for: "1..32x3x224x224" or [(1, 32), 3, 224, 224].
@@ -65,6 +79,15 @@ def build(
         tags: A SavedModel's tags.
         preprocess: A recipe such as "imagenet,frame=1920x1080", or one for each picture input.
             That input then takes uint8 frames of any size.
+        calibration: Real inputs: a folder of .npy files, or an iterable of what run() takes. They
+            calibrate INT8, and give `Engine.accuracy`.
+        calibration_cache: INT8 ranges in TensorRT's format, as a path or as bytes, which take the
+            place of calibration. See `Engine.calibration_cache`.
+        calibration_method: "percentile", "minmax" or "entropy".
+        percentile: The share of a tensor's values that its range covers. Default: 99.999.
+        tolerance: The most relative error that an output may have on the samples. The most harmful
+            layers move to a higher precision until that holds.
+        layer_precisions: By a pattern for node names, a precision: {"head*": "fp32"}.
         workspace: Caps scratch memory plus derived weights, in bytes.
         effort: 0 to 3: how many GPU kernels are timed for each layer. 0 times none. Default: 2.
         threads: For each calling thread. By default, as many as the process may use.
@@ -81,7 +104,14 @@ def build(
     options.set_count("threads", threads)
     options.set_count("max_nodes", max_nodes)
     options.set_count("max_folded", max_folded)
-    options.struct.precision = _precision(precision)
+    options.struct.precision = _choice("precision", precision, _PRECISIONS)
+    options.struct.calibration_method = _choice("calibration_method", calibration_method, _METHODS)
+    for name, number in (("percentile", percentile), ("tolerance", tolerance)):
+        if number is not None and not number > 0:
+            raise ArgumentError(f"{name} must be a positive number, not {number!r}")
+        setattr(options.struct, name, number or 0)
+    options.set_text(calibration_cache=read_cache(calibration_cache))
+    options.set_texts(layer_precisions=[f"{k}={v}" for k, v in (layer_precisions or {}).items()])
     options.struct.effort = _effort(effort)
     options.struct.refittable = bool(refittable)
     options.struct.unoptimized = bool(unoptimized)
@@ -92,7 +122,15 @@ def build(
             f"the model must be a path, bytes or an onnx.ModelProto, not {type(model).__name__}; "
             "export a PyTorch module with torch.onnx.export() first"
         )
-    return open_engine(model, options, lib.kiln_build, lib.kiln_build_memory)
+    feeder = None if calibration is None else SampleFeeder(calibration)
+    if feeder:
+        options.struct.next_sample = feeder.callback
+    try:
+        return open_engine(model, options, lib.kiln_build, lib.kiln_build_memory)
+    except KilnError:
+        if feeder and feeder.failure:
+            raise feeder.failure from None
+        raise
 
 
 def inspect(
@@ -166,9 +204,7 @@ def _effort(level: int | None) -> int:
     return int(lib.KILN_EFFORT_NONE + level)
 
 
-def _precision(name: str) -> int:
-    if name in ("bf16", "int8"):
-        raise UnsupportedError(f"this version of Kiln has no {name}: use 'fp16' or 'fp32'")
-    if name not in _PRECISIONS:
-        raise ArgumentError(f"precision must be 'fp32' or 'fp16', not {name!r}")
-    return int(_PRECISIONS[name])
+def _choice(what: str, name: str, choices: Mapping[str, int]) -> int:
+    if name not in choices:
+        raise ArgumentError(f"{what} must be one of {', '.join(map(repr, choices))}, not {name!r}")
+    return choices[name]

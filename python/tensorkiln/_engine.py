@@ -106,6 +106,24 @@ class Engine:
         _native.check(error)
         return Engine(handle)
 
+    @property
+    def accuracy(self) -> dict[str, float]:
+        """By output, its relative error against FP32 on the samples of its build, if it had any."""
+        lines = self.inspect()["facts"].get("accuracy", "").split("\n")[1:]
+        return {name: float(error) for name, _, error in (line.rpartition("  ") for line in lines)}
+
+    @property
+    def raised_layers(self) -> dict[str, str]:
+        """The layers that `tolerance` moved, in the form of build()'s `layer_precisions`."""
+        lines = self.inspect()["facts"].get("raised", "").splitlines()
+        return {name: precision for name, _, precision in (line.rpartition("=") for line in lines)}
+
+    @property
+    def calibration_cache(self) -> bytes | None:
+        """The INT8 ranges in TensorRT's format. None unless build() has just used some."""
+        text = lib.kiln_engine_calibration_cache(self._open_ports().engine)
+        return bytes(ffi.string(text)) if text else None
+
     def summary(self) -> str:
         """What `kiln build` prints: inputs, outputs, operators and size."""
         return self._describe(lib.KILN_DESCRIBE_SUMMARY)

@@ -1,6 +1,7 @@
 /* From a model to an engine. */
 #include "api/build.h"
 
+#include "api/build_precision.h"
 #include "import/import.h"
 #include "ir/infer.h"
 #include "ir/verify.h"
@@ -74,13 +75,19 @@ static kiln_error *preprocess(kiln_engine *engine, const kiln_picture_recipes *r
     return replace_graph(engine, graph, error);
 }
 
-kiln_error *kiln_engine_finish(kiln_engine *engine, kiln_device_choice device,
-                               const kiln_build_options *options) {
+static kiln_error *optimise(kiln_guard *guard) {
+    kiln_engine *engine = guard->engine;
+    kiln_target target = kiln_target_of(guard->device.backend);
+    kiln_precisions precisions;
+    KILN_TRY(kiln_arrange(engine->contents.graph));
+    KILN_TRY(kiln_settle_precisions(guard, &precisions));
+    kiln_logf(&engine->log, KILN_LOG_PROGRESS, "fusing operators and packing weights");
+    return kiln_specialize(engine->contents.graph, &target, &precisions);
+}
+
+static kiln_error *start(kiln_engine *engine, kiln_device_choice device,
+                         const kiln_build_options *options) {
     kiln_graph *graph = engine->contents.graph;
-    kiln_target target = kiln_target_of(device.backend);
-    if (!options->unoptimized) {
-        KILN_TRY(kiln_specialize(graph, &target, options->precision, &engine->log));
-    }
     kiln_graph_remove_dead_nodes(graph);
     kiln_graph_release_unused_weights(graph);
     KILN_TRY(kiln_graph_verify(graph));
@@ -97,6 +104,17 @@ kiln_error *kiln_engine_finish(kiln_engine *engine, kiln_device_choice device,
     return kiln_graph_add_fact(graph, "target", "%s", device.backend->target_name(engine->device));
 }
 
+kiln_error *kiln_engine_finish(kiln_engine *engine, kiln_device_choice device,
+                               const kiln_build_options *options) {
+    kiln_arena arena = {0};
+    kiln_guard guard = {&arena, engine, device, options};
+    kiln_error *error = options->unoptimized ? NULL : optimise(&guard);
+    if (!error) error = start(engine, device, options);
+    if (!error) error = kiln_guard_report(&guard);
+    kiln_arena_free(&arena);
+    return error;
+}
+
 static kiln_error *compile(kiln_engine *engine, kiln_import_request *request,
                            const kiln_picture_recipes *recipes, kiln_device_choice device,
                            const kiln_build_options *options) {
@@ -105,17 +123,6 @@ static kiln_error *compile(kiln_engine *engine, kiln_import_request *request,
     if (request->rebatched_inputs.count) KILN_TRY(rebatch(engine, request, !options->unoptimized));
     if (recipes->count) KILN_TRY(preprocess(engine, recipes, !options->unoptimized));
     return kiln_engine_finish(engine, device, options);
-}
-
-static kiln_error *check_precision(const kiln_build_options *options) {
-    if ((unsigned)options->precision > KILN_PRECISION_FP16) {
-        return kiln_errorf(KILN_INVALID_ARGUMENT, "%d is no kiln_precision",
-                           (int)options->precision);
-    }
-    if (!options->unoptimized || options->precision == KILN_PRECISION_FP32) return NULL;
-    return kiln_errorf(
-        KILN_INVALID_ARGUMENT,
-        "an unoptimized engine keeps the model's own precision; drop one of the two");
 }
 
 kiln_error *kiln_build_source(const char *path, kiln_bytes bytes, const kiln_build_options *given,
@@ -138,13 +145,7 @@ kiln_error *kiln_build_source(const char *path, kiln_bytes bytes, const kiln_bui
     kiln_picture_recipes recipes;
     error = kiln_error_join(
         error, kiln_parse_picture_recipes(&request.arena, options.preprocess, &recipes));
-    if (options.refittable && options.tolerance > 0) {
-        error = kiln_error_join(
-            error, kiln_errorf(KILN_INVALID_ARGUMENT,
-                               "a refit has no samples with which to keep a --tolerance; name the "
-                               "layers that it moves with --layer-precision instead"));
-    }
-    error = kiln_error_join(error, check_precision(&options));
+    error = kiln_error_join(error, kiln_check_precision_options(&options));
     error = kiln_error_join(error,
                             kiln_choose_device(options.device, NULL, false, &engine->log, &device));
     if (!error) error = in_model(compile(engine, &request, &recipes, device, &options), path);

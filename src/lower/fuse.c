@@ -50,6 +50,21 @@ static bool has_only_fusible_users(const kiln_node *node) {
     return true;
 }
 
+/* True for bytes that go only to be joined with another tensor, as a shortcut's do. They are worth
+ * storing, so their decoding belongs to the reader. */
+static bool is_handed_over(const kiln_node *node) {
+    if (!is_fusible(node) || fn_of(node) != KILN_FN_SATURATE) return false;
+    for (int step = 0; step < KILN_MAX_PROGRAM_LENGTH; step++) {
+        const kiln_value *value = node->outputs[0];
+        node = kiln_only_user(value);
+        if (!node || !is_fusible(node)) break;
+        for (int i = 0; i < node->input_count && node->inputs[i]; i++) {
+            if (node->inputs[i] != value && !kiln_is_constant(node->inputs[i])) return true;
+        }
+    }
+    return false;
+}
+
 /* Where the chains from two layers meet, the later one goes on. The other keeps its own epilogue.
  */
 static void trace_layers(fuser *f) {
@@ -63,7 +78,7 @@ static void trace_layers(fuser *f) {
                 f->layer_places[node->id] = f->layer_places[source->id];
             }
         }
-        if (f->layer_places[node->id] && !has_only_fusible_users(node)) {
+        if (f->layer_places[node->id] && (!has_only_fusible_users(node) || is_handed_over(node))) {
             f->layer_places[node->id] *= -1;
         }
     }
@@ -132,7 +147,7 @@ static kiln_error *form_groups(fuser *f) {
         }
         group *g = group_of_users(f, node);
         if (!g || !follows_same_layer(f, node, g) || rounds_on_purpose(node) ||
-            !make_room(g, node)) {
+            is_handed_over(node) || !make_room(g, node)) {
             g = KILN_NEW(&f->arena, group, 1);
             if (!g) return kiln_out_of_memory();
             make_room(g, node);

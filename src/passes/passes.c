@@ -3,6 +3,7 @@
 
 #include "ir/verify.h"
 #include "lower/fuse.h"
+#include "passes/int8/int8.h"
 #include "passes/rules.h"
 
 /* Every round leaves a correct graph, so these limits only bound the time. */
@@ -144,21 +145,26 @@ kiln_error *kiln_simplify(kiln_graph *graph, const kiln_log *log) {
     return kiln_graph_verify(graph);
 }
 
-kiln_error *kiln_specialize(kiln_graph *graph, const kiln_target *target, kiln_precision precision,
-                            const kiln_log *log) {
+kiln_error *kiln_arrange(kiln_graph *graph) {
     pipeline p = {graph, {0}};
-    kiln_logf(log, KILN_LOG_PROGRESS, "fusing operators and packing weights");
     KILN_TRY(sweep(&p, distribute, NULL, NULL));
     /* Twice, since layers are merged only when each has its weights in rows. */
     KILN_TRY(sweep(&p, final_forms, NULL, NULL));
     KILN_TRY(sweep(&p, final_forms, NULL, NULL));
     KILN_TRY(kiln_merge_duplicates(graph));
-    KILN_TRY(kiln_nest_concats(graph));
+    return kiln_nest_concats(graph);
+}
+
+kiln_error *kiln_specialize(kiln_graph *graph, const kiln_target *target,
+                            const kiln_precisions *precisions) {
+    KILN_TRY(kiln_multiply_bytes(graph, precisions, target->computes_fp16));
     KILN_TRY(kiln_fuse(graph));
     if (!target->computes_fp16) KILN_TRY(kiln_widen_arithmetic(graph));
-    if (precision == KILN_PRECISION_FP16) {
-        KILN_TRY(kiln_narrow_to_fp16(graph, target->computes_fp16));
+    if (precisions->base != KILN_PRECISION_FP32 || precisions->rules.count ||
+        precisions->raised.count) {
+        KILN_TRY(kiln_narrow_floats(graph, precisions, target->computes_fp16));
     }
     KILN_TRY(kiln_pack_weights(graph, target));
+    kiln_graph_remove_dead_nodes(graph);
     return kiln_graph_verify(graph);
 }

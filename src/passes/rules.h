@@ -3,6 +3,7 @@
 #define KILN_PASSES_RULES_H
 
 #include "ir/rewrite.h"
+#include "passes/layer_precision.h"
 
 /* What every rule gets as its patch's `user`. */
 typedef struct kiln_pass_state {
@@ -104,6 +105,7 @@ KILN_MUST_USE kiln_error *kiln_tidy_sources(kiln_graph *graph);
 extern const kiln_rule kiln_rule_simplify_mask;
 
 /* precision.c */
-KILN_MUST_USE kiln_error *kiln_narrow_to_fp16(kiln_graph *graph, bool computes_fp16);
+KILN_MUST_USE kiln_error *kiln_narrow_floats(kiln_graph *graph, const kiln_precisions *precisions,
+                                             bool computes_fp16);
 
 #endif

@@ -41,7 +41,8 @@ static kiln_graph *build(kiln_value *(*model)(kiln_builder *b, kiln_value *x),
     CHECK_OK(kiln_builder_take_error(&b));
     CHECK_OK(kiln_graph_set_outputs(graph, (const char *[]){"y"}, &y, 1));
     CHECK_OK(kiln_simplify(graph, &quiet));
-    CHECK_OK(kiln_specialize(graph, target, precision, &quiet));
+    CHECK_OK(kiln_arrange(graph));
+    CHECK_OK(kiln_specialize(graph, target, &(kiln_precisions){precision}));
     return graph;
 }
 

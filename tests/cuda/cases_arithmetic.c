@@ -16,7 +16,7 @@ static kiln_fn expect_functions(sample *s, kiln_value **operands, kiln_fn fn) {
     kiln_program *p = &attrs.program;
     int result = 0;
     for (int choice = 0; fn < KILN_FN_COUNT && p->length + 5 <= KILN_MAX_PROGRAM_LENGTH; fn++) {
-        if (!kiln_fn_accepts(fn, dtype) || fn == KILN_FN_SELECT) continue;
+        if (!kiln_fn_accepts(fn, dtype) || fn == KILN_FN_SELECT || fn == KILN_FN_SATURATE) continue;
         int arity = kiln_fn_arity(fn);
         kiln_dtype gives = kiln_fn_gives_bool(fn) ? KILN_BOOL : dtype;
         int value =
@@ -60,6 +60,9 @@ static void case_cast(sample *s) {
         input_in(s, from, SHAPE(open_size(s, 4, 9), 48), from == KILN_BOOL ? 0 : -300, 300);
     add_special_values(s);
     expect(s, kiln_emit_cast(s->b, x, to == from ? KILN_U16 : to));
+    if (!kiln_is_float(from)) return;
+    kiln_instruction saturate = {KILN_FN_SATURATE, ONE_OF(s, KILN_I8, KILN_U8)};
+    EXPECT(s, pointwise, &((kiln_pointwise_attrs){{1, 1, &saturate}}), x);
 }
 
 static kiln_shape broadcast_part(sample *s, const kiln_shape *whole) {

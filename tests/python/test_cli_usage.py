@@ -66,10 +66,9 @@ def test_all_mistakes_are_reported_together(kiln):
         assert part in errors
 
 
-def test_a_missing_file_or_feature_is_a_failure_and_not_wrong_usage(kiln, tmp_path):
+def test_a_missing_file_is_a_failure_and_not_wrong_usage(kiln, tmp_path):
     engine = tmp_path / "x"
     assert "No such file" in kiln("build", "missing.onnx", "-o", engine, status=1).stderr
-    assert "has no int8" in kiln("build", DIGITS, "-o", engine, "--precision=int8", status=1).stderr
     assert "cannot write" in kiln("build", DIGITS, "-o", tmp_path / "no" / "x", status=1).stderr
 
 

@@ -27,7 +27,7 @@ IMPORT_FLAGS = {
     "--signature": "KEY",
     "--tags": "TAG,TAG",
 }
-OPTIMIZE_FLAGS = {"--precision": "fp32|fp16", "--workspace": "SIZE"}
+OPTIMIZE_FLAGS = {"--precision": "TYPE", "--workspace": "SIZE"}
 DEVICE_FLAGS = {"--device": "auto|cpu|cuda[:N]", "--threads": "N", "--kernels": "FAMILY"}
 BUILD_FLAGS = IMPORT_FLAGS | OPTIMIZE_FLAGS | DEVICE_FLAGS
 

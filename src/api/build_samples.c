@@ -1,0 +1,101 @@
+#include "api/build_samples.h"
+
+kiln_view kiln_tensor_view(const kiln_tensor *tensor) {
+    kiln_view view = {tensor->dtype, {tensor->rank}, tensor->data};
+    for (int axis = 0; axis < tensor->rank; axis++) view.shape.dims[axis] = tensor->shape[axis];
+    return view;
+}
+
+/* NULL for a tensor that the run will refuse, with a better message than could be given here. */
+static const kiln_type *input_type(const kiln_sample_reader *r, size_t index) {
+    const kiln_tensor *tensor = &r->tensors[index];
+    kiln_error *error =
+        tensor->name ? kiln_engine_find_input(r->engine, tensor->name, &index) : NULL;
+    bool is_known = !error && index < kiln_engine_input_count(r->engine);
+    kiln_error_free(error);
+    if (!is_known || tensor->rank < 0 || (tensor->rank && !tensor->shape)) return NULL;
+    return &r->engine->contents.graph->main->params.at[index]->type;
+}
+
+/* An open axis counts samples if each output starts with it too. */
+static bool starts_with_batch(const kiln_sample_reader *r, const kiln_type *type) {
+    if (!type->rank) return false;
+    if (kiln_dim_is_constant(type->dims[0])) return type->dims[0].value == 1;
+    for (size_t i = 0; i < r->output_count; i++) {
+        const kiln_type *output = &r->engine->contents.graph->main->last->inputs[i]->type;
+        if (!output->rank || kiln_dim_is_constant(output->dims[0])) return false;
+    }
+    return true;
+}
+
+/* Gives the tensor a shape of its own, with a batch axis if it lacks one. */
+static kiln_error *copy_shape(kiln_sample_reader *r, kiln_tensor *tensor, const kiln_type *type) {
+    int added = tensor->rank + 1 == type->rank &&
+                (!kiln_dim_is_constant(type->dims[0]) || type->dims[0].value == 1);
+    int64_t *shape = KILN_NEW(&r->arena, int64_t, (size_t)tensor->rank + 1);
+    if (!shape) return kiln_out_of_memory();
+    shape[0] = 1;
+    for (int axis = 0; axis < tensor->rank; axis++) shape[added + axis] = tensor->shape[axis];
+    tensor->shape = shape;
+    tensor->rank += added;
+    return NULL;
+}
+
+/* The size of the batch that all tensors but scalars share, or 0. Vectors alone may be signals. */
+static int64_t shared_batch(const kiln_sample_reader *r) {
+    int64_t rows = 0;
+    bool has_matrix = false;
+    for (size_t i = 0; i < r->count; i++) {
+        const kiln_tensor *tensor = &r->tensors[i];
+        const kiln_type *type = input_type(r, i);
+        if (!type || type->rank != tensor->rank) return 0;
+        if (!tensor->rank) continue;
+        if (!starts_with_batch(r, type) || (rows && rows != tensor->shape[0])) return 0;
+        rows = tensor->shape[0];
+        has_matrix |= tensor->rank > 1;
+    }
+    return has_matrix ? rows : 0;
+}
+
+static kiln_error *take_tensors(kiln_sample_reader *r, const kiln_tensor *given) {
+    r->tensors = KILN_NEW(&r->arena, kiln_tensor, r->count);
+    if (!r->tensors) return kiln_out_of_memory();
+    for (size_t i = 0; i < r->count; i++) {
+        if (!given || given[i].memory != KILN_MEMORY_HOST) {
+            return kiln_errorf(KILN_INVALID_ARGUMENT, "its tensors must be in host memory");
+        }
+        r->tensors[i] = given[i];
+        const kiln_type *type = input_type(r, i);
+        if (type) KILN_TRY(copy_shape(r, &r->tensors[i], type));
+    }
+    int64_t rows = shared_batch(r);
+    if (rows < 2) return NULL;
+    r->rows_left = rows - 1;
+    for (size_t i = 0; i < r->count; i++) *(int64_t *)r->tensors[i].shape = 1;
+    return NULL;
+}
+
+static void move_to_next_row(kiln_sample_reader *r) {
+    r->rows_left--;
+    for (kiln_tensor *tensor = r->tensors; tensor < r->tensors + r->count; tensor++) {
+        kiln_view row = kiln_tensor_view(tensor);
+        if (tensor->rank && row.data) tensor->data = (char *)row.data + kiln_view_size(&row);
+    }
+}
+
+kiln_error *kiln_read_sample(kiln_sample_reader *r) {
+    if (r->rows_left) {
+        move_to_next_row(r);
+        return NULL;
+    }
+    kiln_arena_free(&r->arena);
+    r->tensors = NULL;
+    const kiln_tensor *given = NULL;
+    kiln_sample_status status =
+        r->options->next_sample(r->options->sample_user, r->engine->inputs,
+                                kiln_engine_input_count(r->engine), &given, &r->count);
+    if (status == KILN_SAMPLE_END) return NULL;
+    r->given_count++;
+    if (status != KILN_SAMPLE_GIVEN) return kiln_errorf(KILN_CANCELLED, "it could not be read");
+    return take_tensors(r, given);
+}
