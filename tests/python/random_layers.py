@@ -110,6 +110,18 @@ class Layers:
         z = self.activated(self.op("Add", self.conv(y, width, width, (3, 3), pads=[1] * 4), y))
         self.outputs.append(self.conv(self.op("Concat", y, z, axis=1), 2 * width, 8))
 
+    def chain(self):
+        """A layer whose results stay in registers for the 1x1 layer after it."""
+        hidden, width = self.pick(32, 64, 96, 128), self.pick(2, 40, 144, 256)
+        size, kernel = [self.pick(9, 30), self.pick(13, 31)], self.pick(1, 3, 3)
+        window = {"kernel": [kernel] * 2, "pads": [kernel // 2] * 4}
+        x = self.conv(self.input(8, *size), 8, width)
+        y = self.conv(self.input(24, *size), 24, hidden, **window)
+        y = self.conv(self.activated(y), hidden, width)
+        self.end_picture(self.op("Add", self.op("Relu", y), x), width)
+        z = self.activated(self.conv(self.input(64, *size), 64, hidden, **window))
+        self.outputs.append(self.conv(z, hidden, width))
+
     def stem(self):
         channels, filters = self.pick(1, 3, 3, 4), self.pick(16, 24, 64, 96)
         kernel, stride, pad = self.pick((3, 1, 1), (3, 2, 0), (5, 2, 2), (7, 2, 3), (8, 8, 0))
@@ -214,6 +226,7 @@ KINDS = (
     "depthwise",
     "transposed",
     "residual",
+    "chain",
     "stem",
     "bottleneck",
     "matmul",

@@ -133,12 +133,6 @@ static bool is_filter(const kiln_product *product) {
     return kiln_product_is_depthwise(product);
 }
 
-/* Inner steps may have an activation, but no other operand. */
-static bool is_inner(const kiln_product *product) {
-    return product->epilogue->operand_count <= 1 &&
-           product->input->view.dtype == product->output->view.dtype;
-}
-
 static const kiln_product *last_of(const bottleneck *b) {
     return b->projection.step ? &b->projection : &b->filter;
 }
@@ -150,14 +144,16 @@ static bool read_step(const kiln_cuda_target *target, const kiln_step *step, bot
     if (is_pointwise(&product)) {
         out->projection = product;
         out->merged[0] = kiln_private_producer(product.input, KILN_OP_CONV);
-        if (!read_convolution(target, out->merged[0], &product) || !is_inner(&product))
+        if (!read_convolution(target, out->merged[0], &product) ||
+            !kiln_product_can_be_inner(&product))
             return false;
     }
     if (!is_filter(&product)) return false;
     out->filter = product;
     kiln_step *before = kiln_private_producer(product.input, KILN_OP_CONV);
     if (read_convolution(target, before, &product) && is_pointwise(&product) &&
-        is_inner(&product) && product.channels <= MAX_INPUTS && product.channels % 8 == 0) {
+        kiln_product_can_be_inner(&product) && product.channels <= MAX_INPUTS &&
+        product.channels % 8 == 0) {
         out->expansion = product;
         out->merged[1] = before;
     }

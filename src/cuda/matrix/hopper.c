@@ -5,6 +5,7 @@
 
 #include "base/integer.h"
 #include "cuda/matrix/source.h"
+#include "cuda/scalar.h"
 
 /* The kernel's `term` and `problem`. */
 typedef struct term_arguments {
@@ -149,6 +150,21 @@ static void pass_weights(const kiln_hopper_layout *layout, const kiln_hopper_ter
     kiln_cuda_pass_tensor_map(recipe, weight_buffer(layout, term, recipe), &map);
 }
 
+/* A chain's last weights stay in shared memory, in boxes that are this deep. */
+static int chained_depth(const kiln_hopper_layout *layout) {
+    return layout->tile.columns % 64 ? 32 : 64;
+}
+
+static void pass_chained_weights(const kiln_product *product, const kiln_hopper_layout *layout,
+                                 kiln_cuda_recipe *recipe) {
+    box_grid grid = {3,
+                     {product->channels, product->filters, 1},
+                     {product->weight_pitch, product->weight_pitch},
+                     {chained_depth(layout), (int64_t)layout->parts * layout->part_columns, 1}};
+    kiln_cuda_tensor_map map = map_of(product->weights->view.dtype, grid);
+    kiln_cuda_pass_tensor_map(recipe, kiln_cuda_slot(product->weights), &map);
+}
+
 /* The output or the residual, as the kernel's `output_place` addresses it. */
 static void pass_results(const kiln_hopper_problem *problem, const kiln_hopper_layout *layout,
                          const kiln_slot *slot, kiln_cuda_recipe *recipe) {
@@ -200,7 +216,7 @@ static void pass_problem(const kiln_cuda_target *target, const kiln_hopper_probl
         .tiles = (uint32_t)layout->tiles,
         .steps = (uint32_t)layout->steps,
         .stages = (uint32_t)layout->stages,
-        .runs_backwards = kiln_product_runs_backwards(product),
+        .runs_backwards = kiln_product_runs_backwards(&layout->terms[0].product),
         .weights_are_constant = is_constant,
         .prefetch_bytes = (uint32_t)prefetched,
         .prefetch_share =
@@ -226,6 +242,7 @@ static void pass_problem(const kiln_cuda_target *target, const kiln_hopper_probl
 }
 
 static const kiln_slot *second_bias(const kiln_hopper_layout *layout) {
+    if (layout->is_chained) return layout->terms[0].product.bias;
     return layout->term_count > 1 ? layout->terms[1].product.bias : NULL;
 }
 
@@ -240,10 +257,12 @@ static void write_source(const kiln_hopper_problem *problem, const kiln_hopper_l
                 {"SPREADS", problem->product.is_transposed_convolution},
                 {"USES_PATCHES", layout->uses_patches}, {"IS_STAGED", layout->is_staged},
                 {"HAS_RESIDUAL", layout->epilogue.residual != 0},
+                {"IS_CHAINED", layout->is_chained}, {"CHAINED_DEPTH", chained_depth(layout)},
+                {"PARTS", layout->parts}, {"PART_COLUMNS", layout->part_columns},
                 {"BOX_COLUMNS", layout->box_columns}, {"RESULT_BYTES", layout->result_bytes},
                 {"RUN", kiln_epilogue_run_width(&layout->epilogue, 2)},
                 {"BLOCKS_PER_MULTIPROCESSOR", layout->most_blocks});
-    if (layout->uses_patches) kiln_define_window(out, &problem->product);
+    if (layout->uses_patches) kiln_define_window(out, &layout->terms[0].product);
     kiln_dtype input = problem->product.input->view.dtype,
                result = problem->product.output->view.dtype;
     const kiln_slot *residual = kiln_epilogue_operand(&problem->product, layout->epilogue.residual);
@@ -256,6 +275,10 @@ static void write_source(const kiln_hopper_problem *problem, const kiln_hopper_l
     kiln_define_bias(out, "bias1_type", second_bias(layout));
     kiln_define_wgmma(out, tile->columns,
                       reads_bytes ? KILN_WGMMA_BYTES_FROM_SHARED : KILN_WGMMA_FROM_SHARED);
+    if (layout->is_chained) {
+        kiln_cuda_write_program(out, "activate_inner", problem->inner.epilogue, &input);
+        kiln_define_wgmma(out, layout->part_columns, KILN_WGMMA_FROM_REGISTERS);
+    }
     kiln_text_puts(out, "#include \"matrix/hopper_product.cuh\"\n");
 }
 
@@ -281,6 +304,7 @@ static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln
         pass_inputs(&layout, &layout.terms[i].product, recipe);
         pass_weights(&layout, &layout.terms[i], recipe);
     }
+    if (layout.is_chained) pass_chained_weights(product, &layout, recipe);
     const kiln_slot *residual = kiln_epilogue_operand(product, layout.epilogue.residual);
     if (layout.is_staged) pass_results(&problem, &layout, product->output, recipe);
     if (residual) pass_results(&problem, &layout, residual, recipe);
@@ -290,7 +314,9 @@ static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln
     pass_problem(target, &problem, &layout, recipe);
     kiln_epilogue_pass(&layout.epilogue, recipe);
     if (layout.term_count > 1) kiln_cuda_merge(recipe, problem.shortcut_step);
+    if (layout.is_chained) kiln_cuda_merge(recipe, problem.inner_step);
     return true;
 }
 
 const kiln_matrix_family kiln_hopper_family = {kiln_hopper_list, describe, 8};
+const kiln_matrix_family kiln_hopper_chain_family = {kiln_hopper_list_chained, describe, 4};

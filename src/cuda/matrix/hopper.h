@@ -14,10 +14,11 @@ extern const int kiln_hopper_tile_count;
 
 /* A variant's flags. */
 enum {
-    KILN_HOPPER_DIRECT = 1, /* Results leave from the registers, not through TMA. */
-    KILN_HOPPER_PAIR = 2,   /* Two blocks share their weights. */
-    KILN_HOPPER_FOLD = 4,   /* The shortcut convolution is a second term of the same sums. */
-    KILN_HOPPER_PATCHES = 8 /* Squares of pixels read one patch for all taps. */
+    KILN_HOPPER_DIRECT = 1,  /* Results leave from the registers, not through TMA. */
+    KILN_HOPPER_PAIR = 2,    /* Two blocks share their weights. */
+    KILN_HOPPER_FOLD = 4,    /* The shortcut convolution is a second term of the same sums. */
+    KILN_HOPPER_PATCHES = 8, /* Squares of pixels read one patch for all taps. */
+    KILN_HOPPER_CHAIN = 16   /* The layer before is the term, and its results stay in registers. */
 };
 
 /* One convolution or matrix product whose sums the kernel adds up. */
@@ -29,9 +30,9 @@ typedef struct kiln_hopper_term {
 
 /* A step as TMA sees it, whatever the variant. */
 typedef struct kiln_hopper_problem {
-    kiln_product product, shortcut;
-    kiln_step *shortcut_step;        /* NULL if there is none to fold. */
-    int64_t cell_height, cell_width; /* Output pixels that each row spreads over. */
+    kiln_product product, shortcut, inner;
+    kiln_step *shortcut_step, *inner_step; /* NULL if there is none to fold, or to chain. */
+    int64_t cell_height, cell_width;       /* Output pixels that each row spreads over. */
 } kiln_hopper_problem;
 
 typedef struct kiln_hopper_layout {
@@ -41,7 +42,8 @@ typedef struct kiln_hopper_layout {
     int term_count, rows, depth, split, pair, stages, box_columns;
     int input_size, result_size; /* Of an element, in bytes. */
     int most_blocks;             /* That the registers allow on a multiprocessor. */
-    bool is_staged, uses_patches;
+    int parts, part_columns;     /* Of a tile's results. */
+    bool is_staged, uses_patches, is_chained;
     int patch[2];       /* Pixels down and across. */
     int64_t squares[2]; /* Of one image, likewise. */
     int64_t padded_rows;
@@ -60,5 +62,7 @@ bool kiln_hopper_lay_out(const kiln_cuda_target *target, const kiln_hopper_probl
 int64_t kiln_hopper_first_channel(int64_t column, int64_t group_filters, int64_t group_channels);
 
 void kiln_hopper_list(const kiln_cuda_target *target, const kiln_step *step, kiln_shortlist *out);
+void kiln_hopper_list_chained(const kiln_cuda_target *target, const kiln_step *step,
+                              kiln_shortlist *out);
 
 #endif

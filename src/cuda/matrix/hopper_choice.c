@@ -33,7 +33,7 @@ static double estimate(const kiln_cuda_target *target, const kiln_hopper_layout 
     double residents = fmin(blocks, waves), steps = (double)kiln_ceil_div(l->steps, l->split);
     double stall = l->stages >= steps * waves / residents ? 0 : 700.0 / l->stages / residents;
     double products = steps * soft_max(step_clocks(l), stall) * (l->pair > 1 ? 1.1 : 1);
-    double finish = 250 + l->rows * l->tile.columns * (l->is_staged ? 0.11 : 0.42);
+    double finish = 250 + l->rows * l->parts * l->part_columns * (l->is_staged ? 0.11 : 0.42);
     bool overlaps = l->tile.teams > 1 || residents > 1;
     double tile = fmax(products, finish) + fmin(products, finish) * (overlaps ? 0.68 : 1);
     return (waves - 1) * tile + products + finish * (l->tile.teams > 1 ? 1.5 : 1) +
@@ -62,15 +62,24 @@ static void offer(const kiln_cuda_target *target, const kiln_hopper_problem *pro
 }
 
 static void offer_all(const kiln_cuda_target *target, const kiln_hopper_problem *problem,
-                      uint8_t fold, kiln_shortlist *out) {
-    static const uint8_t forms[] = {0, KILN_HOPPER_PAIR, KILN_HOPPER_DIRECT, KILN_HOPPER_PATCHES};
+                      uint8_t merging, kiln_shortlist *out) {
+    static const uint8_t forms[] = {0, KILN_HOPPER_PAIR, KILN_HOPPER_DIRECT, KILN_HOPPER_PATCHES,
+                                    KILN_HOPPER_PATCHES | KILN_HOPPER_DIRECT};
     for (int i = 0; i < kiln_hopper_tile_count; i++) {
         for (size_t form = 0; form < KILN_COUNT_OF(forms); form++) {
-            offer(target, problem, (kiln_variant){(uint8_t)i, 1, 0, fold | forms[form]}, out);
+            offer(target, problem, (kiln_variant){(uint8_t)i, 1, 0, merging | forms[form]}, out);
         }
         for (uint8_t split = 2; split <= 8; split *= 2) {
-            offer(target, problem, (kiln_variant){(uint8_t)i, split, 0, fold}, out);
+            offer(target, problem, (kiln_variant){(uint8_t)i, split, 0, merging}, out);
         }
+    }
+}
+
+void kiln_hopper_list_chained(const kiln_cuda_target *target, const kiln_step *step,
+                              kiln_shortlist *out) {
+    kiln_hopper_problem problem;
+    if (kiln_hopper_problem_of(target, step, &problem) && problem.inner_step) {
+        offer_all(target, &problem, KILN_HOPPER_CHAIN, out);
     }
 }
 

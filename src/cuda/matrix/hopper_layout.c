@@ -14,6 +14,8 @@ const int kiln_hopper_tile_count = KILN_COUNT_OF(kiln_hopper_tiles);
 enum {
     MAX_STAGES = 24, /* As in hopper_tiles.cuh. */
     MAX_RESIDENT_TAPS = 25,
+    MAX_PART_COLUMNS = 128,
+    MAX_CHAINED_COLUMNS = 256,
     BARRIER_BYTES = 512,
     RESERVED_BYTES = 1024, /* The system's share of each block's shared memory. */
     SPARE_REGISTERS = 40   /* What a thread needs beside its sums. */
@@ -92,6 +94,20 @@ static void find_shortcut(const kiln_cuda_target *target, kiln_hopper_problem *p
     }
 }
 
+static void find_inner(const kiln_cuda_target *target, kiln_hopper_problem *problem) {
+    const kiln_product *product = &problem->product;
+    kiln_product *inner = &problem->inner;
+    kiln_step *step = kiln_private_producer(product->input, product->step->node->op->id);
+    if (step && kiln_product_of(step, inner) && kiln_product_can_be_inner(inner) &&
+        fits_tma(target, inner) && kiln_product_has_constant_weights(inner) && inner->groups == 1 &&
+        !inner->is_transposed_convolution && inner->filters == product->channels &&
+        inner->rows == product->rows && !kiln_product_has_window(product) &&
+        kiln_product_has_constant_weights(product) && !kiln_product_writes_bytes(product) &&
+        product->filters <= MAX_CHAINED_COLUMNS) {
+        problem->inner_step = step;
+    }
+}
+
 bool kiln_hopper_problem_of(const kiln_cuda_target *target, const kiln_step *step,
                             kiln_hopper_problem *out) {
     if (target->family < KILN_CUDA_WGMMA) return false;
@@ -105,6 +121,7 @@ bool kiln_hopper_problem_of(const kiln_cuda_target *target, const kiln_step *ste
     }
     if (!fits_tma(target, product)) return false;
     find_shortcut(target, out);
+    find_inner(target, out);
     return true;
 }
 
@@ -145,7 +162,7 @@ static int choose_depth(const kiln_hopper_layout *layout) {
 static void lay_out_terms(const kiln_hopper_problem *problem, kiln_hopper_layout *out) {
     for (int i = 0; i < out->term_count; i++) {
         kiln_hopper_term *term = &out->terms[i];
-        term->product = i ? problem->shortcut : problem->product;
+        term->product = i ? problem->shortcut : out->is_chained ? problem->inner : problem->product;
         term->width = tile_channels(&term->product, out->tile.columns);
     }
     out->depth = choose_depth(out);
@@ -175,7 +192,7 @@ static bool lay_out_results(const kiln_hopper_problem *problem, kiln_variant var
         (kiln_epilogue){.product = &problem->product, .output = problem->product.output};
     if (out->term_count > 1) out->epilogue.absorbed = kiln_epilogue_find_addend(&problem->product);
     out->box_columns = 128 / out->result_size;
-    while (tile->columns % out->box_columns) out->box_columns /= 2;
+    while (out->part_columns % out->box_columns) out->box_columns /= 2;
     if (out->split > 1) {
         out->result_bytes = out->rows * tile->columns * 4;
         return tile->teams == 1 && tile->slabs == 1 && out->pair == 1 &&
@@ -184,7 +201,7 @@ static bool lay_out_results(const kiln_hopper_problem *problem, kiln_variant var
     if (variant.flags & KILN_HOPPER_DIRECT) return true;
     out->is_staged = true;
     out->epilogue.residual = kiln_epilogue_find_residual(&out->epilogue);
-    out->result_bytes = tile->teams * out->rows * tile->columns * out->result_size;
+    out->result_bytes = tile->teams * out->rows * out->parts * out->part_columns * out->result_size;
     if (out->result_size == 1 && kiln_epilogue_run_width(&out->epilogue, 4) < 4) return false;
     return kiln_hopper_can_stage(problem) && out->box_columns * out->result_size >= 32;
 }
@@ -199,7 +216,7 @@ static bool lay_out_patches(const kiln_product *product, kiln_variant variant,
         out->squares[i] = kiln_ceil_div(axis->output, 8);
         out->padded_rows *= out->squares[i];
     }
-    return variant.flags == KILN_HOPPER_PATCHES && variant.split == 1 && product->taps > 1 &&
+    return out->pair == 1 && out->term_count == 1 && variant.split == 1 && product->taps > 1 &&
            product->taps <= MAX_RESIDENT_TAPS && !product->is_transposed_convolution &&
            out->padded_rows < 1 << 30;
 }
@@ -212,9 +229,14 @@ static int stage_bytes_of(const kiln_hopper_layout *l) {
 }
 
 /* Each quarter of a multiprocessor has 512 registers for each lane. */
-static int most_blocks(const kiln_hopper_tile *tile) {
+static int most_blocks(const kiln_hopper_layout *l) {
+    const kiln_hopper_tile *tile = &l->tile;
     int warps = 4 * tile->warpgroups * tile->teams + 2;
     int registers = tile->slabs * tile->columns / 2 + SPARE_REGISTERS;
+    if (l->is_chained) {
+        registers =
+            tile->columns / 4 + (int)kiln_max(registers, l->part_columns / 2 + SPARE_REGISTERS);
+    }
     return (int)kiln_min(512 / registers * 4 / warps, tile->warpgroups * tile->teams > 1 ? 2 : 3);
 }
 
@@ -222,6 +244,7 @@ static bool lay_out_stages(const kiln_cuda_target *target, int blocks, kiln_hopp
     int cluster = out->split * out->pair;
     int64_t places = (int64_t)target->multiprocessors * blocks / cluster;
     int64_t fixed_bytes = out->result_bytes + BARRIER_BYTES;
+    if (out->is_chained) fixed_bytes += 2L * out->parts * out->part_columns * out->tile.columns;
     if (out->uses_patches) {
         places = kiln_max(places / out->column_tiles, 1) * out->column_tiles;
         fixed_bytes += out->steps * out->terms[0].product.taps * out->tile.columns *
@@ -237,6 +260,17 @@ static bool lay_out_stages(const kiln_cuda_target *target, int blocks, kiln_hopp
     out->stages = (int)kiln_min(kiln_min(room, steps), MAX_STAGES);
     out->shared_bytes = out->stages * stage_bytes_of(out) + (int)fixed_bytes;
     return out->grid < 1 << 26;
+}
+
+/* One tile has all the inner layer's filters, and multiplies them by the last one's in parts. */
+static bool lay_out_chain(const kiln_hopper_problem *problem, kiln_hopper_layout *out) {
+    int64_t filters = problem->product.filters;
+    out->column_tiles = 1;
+    out->parts = (int)kiln_ceil_div(filters, MAX_PART_COLUMNS);
+    out->part_columns = (int)kiln_ceil_div(filters, 16L * out->parts) * 16;
+    return problem->inner_step && problem->inner.filters == out->tile.columns &&
+           out->tile.columns % 32 == 0 && out->tile.slabs == 1 &&
+           out->term_count * out->split * out->pair == 1;
 }
 
 bool kiln_hopper_lay_out(const kiln_cuda_target *target, const kiln_hopper_problem *problem,
@@ -255,13 +289,18 @@ bool kiln_hopper_lay_out(const kiln_cuda_target *target, const kiln_hopper_probl
         .pair = variant.flags & KILN_HOPPER_PAIR ? 2 : 1,
         .input_size = (int)kiln_dtype_size(problem->product.input->view.dtype),
         .result_size = (int)kiln_dtype_size(problem->product.output->view.dtype),
-        .most_blocks = most_blocks(tile),
+        .parts = 1,
+        .part_columns = tile->columns,
+        .is_chained = variant.flags & KILN_HOPPER_CHAIN,
         .uses_patches = variant.flags & KILN_HOPPER_PATCHES,
         .padded_rows = problem->product.rows,
         .column_tiles = kiln_ceil_div(problem->product.filters, tile->columns),
     };
+    if (out->is_chained && !lay_out_chain(problem, out)) return false;
+    out->most_blocks = most_blocks(out);
     if (variant.blocks < 1 || variant.blocks > out->most_blocks) return false;
-    if (out->uses_patches && !lay_out_patches(&problem->product, variant, out)) return false;
+    const kiln_product *first = out->is_chained ? &problem->inner : &problem->product;
+    if (out->uses_patches && !lay_out_patches(first, variant, out)) return false;
     out->tiles = kiln_ceil_div(out->padded_rows, (int64_t)out->rows * out->pair) *
                  out->column_tiles * problem->cell_height * problem->cell_width;
     if (out->tiles > 1 << 30) return false;

@@ -84,6 +84,14 @@ DEVICE void load_weights(const problem &p, const shared_layout &shared, const te
 }
 #endif
 
+DEVICE void load_chained_weights(const shared_layout &shared, const tensor_map &map) {
+    shared.chained_weights_loaded().expect(CHAINED_BOXES * CHAINED_BOX_BYTES);
+    UNROLL for (int box = 0; box < CHAINED_BOXES; box++) {
+        load_box(shared.chained_weights + box * CHAINED_BOX_BYTES, map, box * CHAINED_DEPTH, 0, 0,
+                 shared.chained_weights_loaded());
+    }
+}
+
 /* Between them the blocks fetch all the weights, while the kernel before is still running. */
 DEVICE void prefetch_weights(const problem &p, const char *weights) {
     const u32 offset = (blockIdx.x * 32 + threadIdx.x % 32) * p.prefetch_share;

@@ -9,6 +9,9 @@
  * holds the input under squares of output pixels, which serves every tap, and the weights stay in
  * place.
  *
+ * With IS_CHAINED a tile has all of a layer's filters, and its results stay in the registers as the
+ * input of the 1x1 layer after it, whose weights stay in shared memory.
+ *
  * The host (hopper.c) defines those constants, `epilogue`, the biases' types and multiply_slab().
  */
 #include "matrix/hopper_loads.cuh"
@@ -17,11 +20,12 @@
 typedef accumulator tile_accumulators[SLABS][COLUMNS / 2];
 
 /* Sums start from the bias, which can be read while the kernel before is still running. */
-DEVICE void start_sums(const problem &p, const bias0_type *bias0, const bias1_type *bias1,
-                       const tile &at, tile_accumulators &sums) {
-    const u32 first = at.column + threadIdx.x % 4 * 2;
-    const int count = SPLIT > 1 && cluster_rank() ? 0 : p.columns - first;
-    UNROLL for (int i = 0; i < COLUMNS / 4; i += RUN) {
+template <class Bias0, class Bias1, class Sum, int SUMS>
+DEVICE void start_sums(const Bias0 *bias0, const Bias1 *bias1, u32 column, u32 columns,
+                       Sum (&sums)[SLABS][SUMS]) {
+    const u32 first = column + threadIdx.x % 4 * 2;
+    const int count = SPLIT > 1 && cluster_rank() ? 0 : columns - first;
+    UNROLL for (int i = 0; i < SUMS / 2; i += RUN) {
         const int offset = i / 2 * 8 + i % 2;
         f32 bias[RUN];
         UNROLL for (int j = 0; j < RUN; j++) bias[j] = -0.0f;
@@ -30,10 +34,10 @@ DEVICE void start_sums(const problem &p, const bias0_type *bias0, const bias1_ty
             add_bias(bias1 + first, offset, bias);
         }
         UNROLL for (int j = 0; j < 2 * SLABS * RUN; j++) {
-            sums[j / RUN / 2][i / 2 * 4 + j / RUN % 2 * 2 + i % 2 + j % RUN] =
-                (accumulator)bias[j % RUN];
+            sums[j / RUN / 2][i / 2 * 4 + j / RUN % 2 * 2 + i % 2 + j % RUN] = (Sum)bias[j % RUN];
         }
     }
+    UNROLL for (int slab = 0; slab < SLABS; slab++) pin(sums[slab]);
 }
 
 DEVICE void multiply_tap(u64 inputs, u64 weights, tile_accumulators &sums) {
@@ -79,6 +83,46 @@ DEVICE void pass_turn(u32 team) {
     team ? signal_threads<1, 256>() : signal_threads<2, 256>();
 }
 
+#if IS_CHAINED
+/* Calls write(part, its sums) for the last layer. A lane's sums lie just as wgmma wants factors. */
+template <class Write>
+DEVICE void finish_tile(const problem &p, const shared_layout &shared, const bias0_type *bias,
+                        const tile_accumulators &inner, Write write) {
+    constexpr int BOX_STEPS = CHAINED_DEPTH / 16;
+    u32 factors[COLUMNS / 16][4];
+    UNROLL for (int i = 0; i < COLUMNS / 4; i++) {
+        factors[i / 4][i % 4] =
+            round_pair(activate_inner(inner[0][2 * i]), activate_inner(inner[0][2 * i + 1]));
+    }
+    shared.chained_weights_loaded().wait(0);
+    UNROLL for (int part = 0; part < PARTS; part++) {
+        tile_sums sums;
+        start_sums(bias, (const no_bias *)nullptr, part * PART_COLUMNS, p.columns, sums);
+        const u64 weights = describe_box<2 * CHAINED_DEPTH>(
+            shared.chained_weights + part * PART_COLUMNS * 2 * CHAINED_DEPTH);
+        open_product_group();
+        UNROLL for (int k = 0; k < COLUMNS / 16; k++) {
+            multiply_slab(sums[0], factors[k],
+                          weights + (k / BOX_STEPS * CHAINED_BOX_BYTES + k % BOX_STEPS * 32) / 16);
+        }
+        close_product_group();
+        await_product_groups<0>();
+        pin(sums[0]);
+        write(part, sums);
+    }
+}
+#else
+template <class Write>
+DEVICE void finish_tile(const problem &, const shared_layout &, const bias0_type *,
+                        const tile_accumulators &sums, Write write) {
+    tile_sums totals;
+    UNROLL for (int slab = 0; slab < SLABS; slab++) {
+        UNROLL for (int i = 0; i < COLUMNS / 2; i++) totals[slab][i] = (f32)sums[slab][i];
+    }
+    write(0, totals);
+}
+#endif
+
 DEVICE void compute_tiles(const problem &p, const shared_layout &shared, const epilogue &finish,
                           const bias0_type *bias0, const bias1_type *bias1,
                           const tensor_map &output, const tensor_map &residual, u32 warp) {
@@ -91,8 +135,11 @@ DEVICE void compute_tiles(const problem &p, const shared_layout &shared, const e
     for (u32 index = first; index < p.tiles; index += TEAMS * tile_stride()) {
         const tile at(p, index);
         tile_accumulators sums;
-        start_sums(p, bias0, bias1, at, sums);
-        UNROLL for (int slab = 0; slab < SLABS; slab++) pin(sums[slab]);
+        if (IS_CHAINED) {
+            start_sums((const no_bias *)nullptr, bias1, 0, COLUMNS, sums);
+        } else {
+            start_sums(bias0, bias1, at.column, p.columns, sums);
+        }
         if (index == first) await_inputs();
         if (USES_PATCHES && index == first) shared.weights_loaded().wait(0);
         /* A lone team lets its last tile's stores drain behind the first products. */
@@ -116,16 +163,15 @@ DEVICE void compute_tiles(const problem &p, const shared_layout &shared, const e
         await_product_groups<0>();
         UNROLL for (int slab = 0; slab < SLABS; slab++) pin(sums[slab]);
         release_stage(shared, previous);
-        tile_sums totals;
-        UNROLL for (int slab = 0; slab < SLABS; slab++) {
-            UNROLL for (int i = 0; i < COLUMNS / 2; i++) totals[slab][i] = (f32)sums[slab][i];
-        }
-        if constexpr (SPLIT > 1)
-            write_split(p, shared, finish, at, warp, totals);
-        else if constexpr (IS_STAGED)
-            boxes.write(p, finish, output, at, totals);
-        else
-            write_directly(p, finish, at, warp, totals);
+        finish_tile(p, shared, bias0, sums, [&](int part, tile_sums &totals) {
+            if constexpr (SPLIT > 1) {
+                write_split(p, shared, finish, at, warp, totals);
+            } else if constexpr (IS_STAGED) {
+                boxes.write(p, finish, output, at, part, totals);
+            } else {
+                write_directly(p, finish, at, warp, part, totals);
+            }
+        });
     }
     if (IS_STAGED) await_stored_boxes();
 }
@@ -137,6 +183,7 @@ DEVICE void init_barriers(const problem &p, const shared_layout &shared, u32 war
             shared.empty(stage).init(4 * WARPGROUPS * PAIR);
         }
         if (USES_PATCHES) shared.weights_loaded().init(1);
+        if (IS_CHAINED) shared.chained_weights_loaded().init(1);
         if (HAS_RESIDUAL) {
             UNROLL for (int i = 0; i < MATH_WARPS; i++) shared.delivered(i).init(1);
         } else if (SPLIT > 1) {
@@ -155,6 +202,9 @@ extern "C" __global__ void __launch_bounds__(32 * (MATH_WARPS + 2), BLOCKS_PER_M
     hopper_product(MAP inputs0, MAP weights0,
 #if TERMS > 1
                    MAP inputs1, MAP weights1,
+#endif
+#if IS_CHAINED
+                   MAP chained_weights,
 #endif
 #if IS_STAGED
                    MAP output_map,
@@ -200,6 +250,9 @@ extern "C" __global__ void __launch_bounds__(32 * (MATH_WARPS + 2), BLOCKS_PER_M
         }
     } else if (elect_one_lane()) {
         if (!p.weights_are_constant) await_inputs();
+#if IS_CHAINED
+        load_chained_weights(shared, chained_weights);
+#endif
 #if USES_PATCHES
         load_resident_weights(p, shared, weights0);
 #else

@@ -3,7 +3,8 @@
 
 #include "matrix/hopper_tiles.cuh"
 
-typedef f32 tile_sums[SLABS][COLUMNS / 2];
+/* Only a chain has several PARTS. */
+typedef f32 tile_sums[SLABS][PART_COLUMNS / 2];
 
 /* The first of the 16 rows that a warp holds of a slab. */
 DEVICE u32 warp_row(const tile &at, u32 warp, int slab) {
@@ -24,6 +25,10 @@ struct output_place {
             x = line * p.input_width.divisor + row % p.input_width;
             y = at.cell_tap % p.cell_width;
         }
+    }
+    METHOD bool overhangs(const problem &p) const {
+        return USES_PATCHES &&
+               (x >= p.terms[0].output_width.divisor || y >= p.terms[0].output_height.divisor);
     }
     /* Squares that overhang the picture give the row at its edge. */
     METHOD u32 row(const problem &p) const {
@@ -57,18 +62,20 @@ DEVICE void write_blocks(const problem &p, const epilogue &finish, const tile &a
     }
     UNROLL for (int i = 0; i < 4 * COUNT; i += RUN) {
         const u32 row = first_row + i / 2 % 2 * 8, column = first_column + i / 4 * 8 + i % 2;
-        if (row < p.rows && column < p.columns) {
-            finish.store(output_place(p, at, row).row(p), column, *(f32(*)[RUN])(sums + i));
+        const output_place place(p, at, row);
+        if (row < p.rows && column < p.columns && !place.overhangs(p)) {
+            finish.store(place.row(p), column, *(f32(*)[RUN])(sums + i));
         }
     }
 }
 
 DEVICE void write_directly(const problem &p, const epilogue &finish, const tile &at, u32 warp,
-                           tile_sums &sums) {
-    constexpr int COUNT = COLUMNS % 32 ? 2 : 4;
+                           int part, tile_sums &sums) {
+    constexpr int COUNT = PART_COLUMNS % 32 ? 2 : 4;
     UNROLL for (int slab = 0; slab < SLABS; slab++) {
-        UNROLL for (int block = 0; block < COLUMNS / 8; block += COUNT) {
-            write_blocks<COUNT>(p, finish, at, warp_row(at, warp, slab), at.column + 8 * block,
+        UNROLL for (int block = 0; block < PART_COLUMNS / 8; block += COUNT) {
+            write_blocks<COUNT>(p, finish, at, warp_row(at, warp, slab),
+                                at.column + part * PART_COLUMNS + 8 * block,
                                 sums[slab] + 4 * block);
         }
     }
@@ -77,9 +84,9 @@ DEVICE void write_directly(const problem &p, const epilogue &finish, const tile 
 /* Each block of the cluster gets all the partial sums of some columns, and adds them in order. */
 DEVICE void write_split(const problem &p, const shared_layout &shared, const epilogue &finish,
                         const tile &at, u32 warp, tile_sums &sums) {
-    constexpr int OWNED = COLUMNS / 8 / SPLIT, PLANE_BYTES = MATH_WARPS * 32 * 16;
+    constexpr int OWNED = PART_COLUMNS / 8 / SPLIT, PLANE_BYTES = MATH_WARPS * 32 * 16;
     const u32 rank = cluster_rank(), mine = shared.results + threadIdx.x * 16;
-    UNROLL for (int block = 0; block < COLUMNS / 8; block++) {
+    UNROLL for (int block = 0; block < PART_COLUMNS / 8; block++) {
         send_to_block(block / OWNED, mine + (rank * OWNED + block % OWNED) * PLANE_BYTES,
                       sums[0] + 4 * block, shared.delivered(0));
     }
@@ -96,7 +103,8 @@ DEVICE void write_split(const problem &p, const shared_layout &shared, const epi
 /* A warp's own boxes of 16 rows in shared memory. TMA brings the residual into them, the warp
  * replaces it with the result, and TMA takes that away. One lane makes all the TMA calls. */
 struct staging {
-    static constexpr int BOXES = COLUMNS / BOX_COLUMNS, BOX_BYTES = 16 * BOX_COLUMNS * RESULT_SIZE;
+    static constexpr int PART_BOXES = PART_COLUMNS / BOX_COLUMNS, BOXES = PARTS * PART_BOXES;
+    static constexpr int BOX_BYTES = 16 * BOX_COLUMNS * RESULT_SIZE;
     u32 warp, address, parity = 0;
     barrier delivered;
 
@@ -163,19 +171,20 @@ struct staging {
 #endif
 
     METHOD void write(const problem &p, const epilogue &finish, const tensor_map &map,
-                      const tile &at, tile_sums &sums) {
-        if (HAS_RESIDUAL) {
+                      const tile &at, int part, tile_sums &sums) {
+        if (!part && HAS_RESIDUAL) {
             delivered.wait(parity);
             parity ^= 1;
-        } else {
+        } else if (!part) {
             await_stored_boxes();
             __syncwarp();
         }
-        UNROLL for (int i = 0; i < SLABS * BOXES; i++) {
-            const u32 box = address + i * BOX_BYTES, row = warp_row(at, warp, i / BOXES);
-            const u32 column = at.column + i % BOXES * BOX_COLUMNS;
+        UNROLL for (int i = 0; i < SLABS * PART_BOXES; i++) {
+            const int slab = i / PART_BOXES, across = part * PART_BOXES + i % PART_BOXES;
+            const u32 box = address + (slab * BOXES + across) * BOX_BYTES;
+            const u32 row = warp_row(at, warp, slab), column = at.column + across * BOX_COLUMNS;
             fill_box(p, finish, at, box, row, column,
-                     sums[i / BOXES] + i % BOXES * BOX_COLUMNS / 2);
+                     sums[slab] + i % PART_BOXES * BOX_COLUMNS / 2);
             publish_shared_writes();
             __syncwarp();
             const output_place place(p, at, row);

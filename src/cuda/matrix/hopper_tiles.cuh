@@ -19,6 +19,8 @@ constexpr int TAPS = 0; /* Of the weights that stay in shared memory. */
 constexpr int SLAB_BYTES = 64 * LINE_BYTES, INPUT_BYTES = ROWS * LINE_BYTES;
 constexpr int STAGE_BYTES = (INPUT_BYTES + WEIGHT_BYTES + 1023) / 1024 * 1024;
 #endif
+constexpr int CHAINED_BOX_BYTES = PARTS * PART_COLUMNS * 2 * CHAINED_DEPTH;
+constexpr int CHAINED_BOXES = IS_CHAINED ? COLUMNS / CHAINED_DEPTH : 0;
 constexpr int MAX_STAGES = 24;
 
 /* One of the convolutions whose sums are added. A step is one tap of DEPTH channels. */
@@ -88,12 +90,13 @@ struct step_range {
 
 /* Shared memory holds the stages, the results, any resident weights, and the barriers. */
 struct shared_layout {
-    u32 stages, results, weights, barriers;
+    u32 stages, results, chained_weights, weights, barriers;
 
     METHOD shared_layout(const problem &p, const void *memory) {
         stages = shared_address(memory);
         results = stages + p.stages * STAGE_BYTES;
-        weights = results + RESULT_BYTES;
+        chained_weights = results + RESULT_BYTES;
+        weights = chained_weights + CHAINED_BOXES * CHAINED_BOX_BYTES;
         barriers = weights + p.steps * TAPS * WEIGHT_BYTES;
     }
     METHOD barrier full(u32 stage) const {
@@ -104,6 +107,9 @@ struct shared_layout {
     }
     METHOD barrier weights_loaded() const {
         return delivered(MATH_WARPS);
+    }
+    METHOD barrier chained_weights_loaded() const {
+        return delivered(MATH_WARPS + 1);
     }
     METHOD barrier delivered(u32 warp) const {
         return {barriers + 8 * (2 * MAX_STAGES + warp)};

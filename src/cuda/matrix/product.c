@@ -183,6 +183,11 @@ bool kiln_product_has_window(const kiln_product *product) {
     return false;
 }
 
+bool kiln_product_can_be_inner(const kiln_product *product) {
+    return product->epilogue->operand_count <= 1 &&
+           product->input->view.dtype == product->output->view.dtype;
+}
+
 bool kiln_product_is_depthwise(const kiln_product *product) {
     return product->window_rank && !product->is_transposed_convolution && product->channels == 1 &&
            product->filters == product->groups;

@@ -61,6 +61,8 @@ static inline bool kiln_product_writes_bytes(const kiln_product *product) {
 
 /* True if some row reads anything but the input pixel of its own number. */
 bool kiln_product_has_window(const kiln_product *product);
+/* True if its results can go straight on into another layer: it has at most an activation. */
+bool kiln_product_can_be_inner(const kiln_product *product);
 bool kiln_product_is_depthwise(const kiln_product *product);
 bool kiln_product_has_constant_weights(const kiln_product *product);
 bool kiln_tensor_cores_take(const kiln_cuda_target *target, kiln_dtype dtype);
