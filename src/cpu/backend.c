@@ -1,6 +1,7 @@
 /* The CPU back end's entry points. */
 #include "cpu/cpu.h"
 
+#include <assert.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -56,6 +57,7 @@ static kiln_error *find_family(const char *name, const kiln_cpu_family **out_fam
 static kiln_error *open_device(const kiln_device_setup *setup, kiln_device **out_device) {
     const kiln_cpu_family *family = NULL;
     KILN_TRY(find_family(setup->kernels, &family));
+    assert(family);
     if (setup->threads < 0 || setup->threads > KILN_MAX_THREADS) {
         return kiln_errorf(KILN_INVALID_ARGUMENT,
                            "cannot run on %d threads; give 1 to %d, or 0 for all", setup->threads,

@@ -1,5 +1,6 @@
 #include "cpu/chain.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "cpu/window.h"
@@ -83,6 +84,7 @@ static int64_t affordable_tasks(const kiln_cpu_chain *chain) {
 }
 
 static void grow(kiln_cpu_chain *chain) {
+    assert(chain->links[0].job);
     const kiln_cpu_machine *machine = chain->links[0].job->machine;
     size_t weights = weight_size(chain->links[0].job);
     for (kiln_cpu_job *next;

@@ -1,4 +1,5 @@
 /* From a program to actions on temporaries, and from its operands' shapes to strides. */
+#include <assert.h>
 #include <string.h>
 
 #include "cpu/program.h"
@@ -175,7 +176,9 @@ static kiln_cpu_place translate(compiler *c, int reg) {
         action.args[1] = constant_for(c, reg, instruction->dtype == KILN_I8 ? INT8_MIN : 0);
     } else if (action.fn == KILN_FN_ADD && (c->is_fused[args[0]] || c->is_fused[args[1]])) {
         int side = c->is_fused[args[0]] ? 0 : 1;
-        const int32_t *factors = writer(c, args[side])->args;
+        const kiln_instruction *product = writer(c, args[side]);
+        assert(product);
+        const int32_t *factors = product->args;
         action = (kiln_cpu_action){
             .fn = KILN_FN_MULTIPLY_ADD,
             .args = {c->places[factors[0]], c->places[factors[1]], c->places[args[1 - side]]}};

@@ -1,5 +1,6 @@
 #include "ir/polynomial.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,6 +15,7 @@ static const kiln_term unit = {.coefficient = 1};
 static int compare_factors(const kiln_term *a, const kiln_term *b) {
     if (a->factor_count != b->factor_count) return a->factor_count - b->factor_count;
     for (int i = 0; i < a->factor_count; i++) {
+        assert(a->factors[i] && b->factors[i]);
         if (a->factors[i] != b->factors[i]) return a->factors[i]->id > b->factors[i]->id ? 1 : -1;
     }
     return 0;
@@ -137,6 +139,7 @@ kiln_dim kiln_dim_symbol(kiln_dim_table *table, struct kiln_value *origin, int a
 
 kiln_dim kiln_dim_atom(kiln_dim_opcode opcode, kiln_dim a, kiln_dim b, kiln_interval range) {
     if (range.low == range.high && llabs(range.low) < KILN_DIM_BOUND) return kiln_dim_of(range.low);
+    assert(a.expr || b.expr);
     int64_t a_id = a.expr ? a.expr->id : 0, b_id = b.expr ? b.expr->id : 0;
     bool swap = opcode != KILN_DIM_FLOOR_DIV && (a_id != b_id ? a_id < b_id : a.value < b.value);
     const int64_t key[5] = {opcode, swap ? b_id : a_id, swap ? b.value : a.value,

@@ -178,7 +178,7 @@ static int32_t register_of(const writer *w, const kiln_value *value) {
     return -1;
 }
 
-static int32_t bind(writer *w, const kiln_value *value, int32_t reg) {
+static int32_t assign_register(writer *w, const kiln_value *value, int32_t reg) {
     w->known[w->known_count].value = value;
     w->known[w->known_count++].reg = reg;
     return reg;
@@ -187,7 +187,7 @@ static int32_t bind(writer *w, const kiln_value *value, int32_t reg) {
 static void add_operand(writer *w, kiln_value *value) {
     if (register_of(w, value) >= 0) return;
     w->operands[w->program.operand_count] = value;
-    bind(w, value, w->program.operand_count++);
+    assign_register(w, value, w->program.operand_count++);
 }
 
 static int32_t add_instruction(writer *w, const kiln_value *result, kiln_instruction instruction) {
@@ -197,7 +197,7 @@ static int32_t add_instruction(writer *w, const kiln_value *result, kiln_instruc
         w->follows_first[reg] |= w->follows_first[instruction.args[i]];
     }
     w->code[w->program.length++] = instruction;
-    return bind(w, result, reg);
+    return assign_register(w, result, reg);
 }
 
 static void write_member(writer *w, const kiln_node *node, bool is_last) {
@@ -213,7 +213,7 @@ static void write_member(writer *w, const kiln_node *node, bool is_last) {
     }
     if (step.fn == KILN_FN_CAST && !is_last && kiln_computes_as_f32(step.dtype) &&
         kiln_computes_as_f32(node->inputs[0]->type.dtype)) {
-        bind(w, result, step.args[0]);
+        assign_register(w, result, step.args[0]);
         return;
     }
     /* One order for back ends to match: what comes from the first operand goes first. */

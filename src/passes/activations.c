@@ -1,5 +1,6 @@
 /* Recognises activation functions. Exporters spell each in many ways, so a formula of one tensor
  * and scalars is identified by its one non-linear step and by its values, not by its shape. */
+#include <assert.h>
 #include <math.h>
 
 #include "passes/match.h"
@@ -133,6 +134,7 @@ static kiln_error *recognise_activation(kiln_patch *patch, kiln_node *root) {
     for (int i = 0; i < MAX_DEPTH && kiln_fn_of(x->producer) != KILN_FN_COUNT; i++) {
         kiln_value *const *inputs = x->producer->inputs;
         x = kiln_is_constant(inputs[0]) && inputs[1] ? inputs[1] : inputs[0];
+        assert(x);
         if (x->type.dtype != root->outputs[0]->type.dtype) return NULL;
         kiln_fn fn = identify(root->outputs[0], x);
         if (fn == KILN_FN_COUNT) continue;

@@ -212,7 +212,7 @@ const kiln_rule kiln_rule_unflatten_group_norm = {"unflatten-group-norm", KILN_O
 static kiln_error *recognise_softmax(kiln_patch *patch, kiln_node *root) {
     if (kiln_fn_of(root) != KILN_FN_DIV) return NULL;
     const kiln_node *power = kiln_producer_if_fn(root->inputs[0], KILN_FN_EXP);
-    kiln_ints axes;
+    kiln_ints axes = {0};
     if (!power || reduced(root->inputs[1], KILN_REDUCE_SUM, &axes) != root->inputs[0]) return NULL;
     if (axes.count != 1) return NULL;
     kiln_softmax_attrs attrs = {(int32_t)axes.at[0]};

@@ -94,7 +94,7 @@ static kiln_error *gather_inputs(scheduler *s, kiln_segment *segment) {
             const kiln_value *input = node->inputs[i];
             if (!input || input->weight) continue;
             if (input->producer && s->nodes[input->producer->id].segment == segment) continue;
-            if (is_planned(s, input)) {
+            if (input->producer && is_planned(s, input)) {
                 s->nodes[input->producer->id].segment = segment;
                 KILN_TRY_PUSH(&s->schedule->arena, &segment->nodes, input->producer);
             } else {

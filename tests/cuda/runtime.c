@@ -228,7 +228,8 @@ static void test_random_numbers_change_with_each_replay(void) {
     for (int run = 0; run < 4; run++) {
         CHECK_OK(run_on_host(&f, f.context));
         float sum = 0;
-        for (const float *y = result_of(f.context); y < result_of(f.context) + COUNT; sum += *y++) {
+        for (const float *y = result_of(f.context); y < result_of(f.context) + COUNT; y++) {
+            sum += *y;
             CHECK(*y >= 0 && *y < 1);
         }
         CHECK(fabsf(sum / COUNT - 0.5f) < 0.06f && sum != last_sum);

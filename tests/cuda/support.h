@@ -27,7 +27,7 @@ typedef struct log_record {
     int compilations, spills, notices;
     char last_notice[1024];
 } log_record;
-void record_log(void *record, kiln_log_level level, const char *message);
+void record_log(void *user, kiln_log_level level, const char *message);
 
 /* Takes the graph, and makes an engine of it as it is. */
 kiln_error *engine_of(kiln_graph *graph, kiln_build_options options, kiln_engine **out_engine);

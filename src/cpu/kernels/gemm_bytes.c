@@ -8,6 +8,7 @@
 #define IN_PLACE KILN_DTYPE_NONE
 #endif
 
+/* NOLINTNEXTLINE(misc-redundant-expression): IN_PLACE differs between instruction sets. */
 enum { QUAD = 4, WORD_LENGTH = IN_PLACE == KILN_DTYPE_NONE ? 2 : QUAD, TOP_BIT = 0x80, PIECE = 16 };
 
 INLINE vec add_words(vec x, vec weights, vec sums) {

@@ -4,6 +4,8 @@
 #ifndef KILN_CPU_KERNELS_TILES_H
 #define KILN_CPU_KERNELS_TILES_H
 
+#include <assert.h>
+
 #include "cpu/kernels/vector.h"
 
 enum {
@@ -150,6 +152,7 @@ static void multiply_block(const kiln_gemm_block *block) {
     int64_t height = TILE_ROWS;
     while ((height - 1) * tiles >= block->rows) height--;
     const int64_t lower_tiles = height * tiles - block->rows;
+    assert(height >= 1 + (lower_tiles != 0));
     stack at = {.ahead = prefetcher_for(
                     block, tiles * ((block->columns + TILE_COLUMNS - 1) / TILE_COLUMNS))};
     for (; at.column < block->columns; at.column += TILE_COLUMNS) {

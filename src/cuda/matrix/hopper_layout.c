@@ -1,4 +1,6 @@
 /* Which steps the Hopper product takes, and how a variant divides the work and shared memory. */
+#include <assert.h>
+
 #include "base/integer.h"
 #include "cuda/matrix/hopper.h"
 
@@ -255,6 +257,7 @@ static bool lay_out_stages(const kiln_cuda_target *target, int blocks, kiln_hopp
     int64_t steps = kiln_ceil_div(out->steps, out->split) * kiln_ceil_div(out->tiles, clusters);
     int64_t budget = kiln_min(target->shared_per_multiprocessor / blocks - RESERVED_BYTES,
                               target->shared_per_block);
+    assert(stage_bytes_of(out) > 0);
     int64_t room = (budget - fixed_bytes) / stage_bytes_of(out);
     if (room < kiln_min(steps, out->steps > 2 && !out->uses_patches ? 3 : 2)) return false;
     out->stages = (int)kiln_min(kiln_min(room, steps), MAX_STAGES);

@@ -36,9 +36,10 @@ typedef struct kiln_onnx_rule {
     X(activation)                                                                                  \
     X(arithmetic)                                                                                  \
     X(attention)                                                                                   \
-    X(branch) X(conv) X(fused) X(fused_attention) X(generator) X(index) X(linear_attention)        \
-        X(loop) X(loss) X(matrix) X(norm) X(packing) X(pool) X(quantized) X(recurrent) X(reduce)   \
-            X(reshape) X(sample) X(select) X(sequence) X(signal) X(slice)
+    X(branch)                                                                                      \
+    X(conv) X(fused) X(fused_attention) X(generator) X(index) X(linear_attention) X(loop) X(loss)  \
+        X(matrix) X(norm) X(packing) X(pool) X(quantized) X(recurrent) X(reduce) X(reshape)        \
+            X(sample) X(select) X(sequence) X(signal) X(slice)
 #define KILN_ONNX_DECLARE_FAMILY(family) extern const kiln_onnx_rule kiln_onnx_##family##_rules[];
 KILN_ONNX_FAMILIES(KILN_ONNX_DECLARE_FAMILY)
 
@@ -102,6 +103,6 @@ kiln_dtype kiln_onnx_dtype_attr(const kiln_onnx_call *c, const char *name, kiln_
 const kiln_onnx_graph *kiln_onnx_graph_attr(const kiln_onnx_call *c, const char *name,
                                             int input_count, int output_count);
 /* An int64 vector that is an input in newer opsets and an attribute in older. NULL if absent. */
-kiln_value *kiln_onnx_vector(const kiln_onnx_call *c, int input, const char *attribute);
+kiln_value *kiln_onnx_vector(const kiln_onnx_call *c, int index, const char *attribute);
 
 #endif

@@ -1,5 +1,6 @@
 /* Inlining function calls, and lowering If, Case and While. The calling node becomes an IdentityN
  * of the results, so edges that point at it stay valid. */
+#include <assert.h>
 #include <string.h>
 
 #include "import/tf/graph.h"
@@ -100,6 +101,7 @@ static kiln_error *instantiate(expansion *e, instance *copy) {
     kiln_tf_graph *graph = e->graph;
     const kiln_bytes *function;
     KILN_TRY(find_function(e, copy->function_name, &function));
+    assert(function);
     kiln_map nodes = {0};
     kiln_tf_namespace names = {&e->scratch, &nodes, .caller = e->call, .prefix = e->call->name};
     if (copy->part)

@@ -1,5 +1,6 @@
 #include "import/tf/scopes.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "import/tf/rules/rules.h"
@@ -34,6 +35,7 @@ bool kiln_tf_scope_is_in_loop(const kiln_tf_scope *scope) {
 }
 
 kiln_tf_scope *kiln_tf_scope_of(kiln_tf_tensor tensor) {
+    assert(tensor.node);
     const kiln_tf_analysis *is = &tensor.node->is;
     if (tensor.node->role != KILN_TF_SWITCH || !is->branch) return is->scope;
     return tensor.index ? is->branch : is->branch->other_side;

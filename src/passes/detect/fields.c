@@ -70,8 +70,8 @@ static kiln_field *row_of(kiln_fields *fields, kiln_value *tensor, int64_t width
                                step * range.begin, width);
     }
     if (kiln_fn_of(node) == KILN_FN_LESS && kiln_type_count(&node->inputs[0]->type) == 1) {
-        kiln_field *args[] = {kiln_field_shared(fields, node->inputs[0]),
-                              row_of(fields, node->inputs[1], width, depth + 1)};
+        kiln_field *args[3] = {kiln_field_shared(fields, node->inputs[0]),
+                               row_of(fields, node->inputs[1], width, depth + 1)};
         return kiln_field_apply(fields, KILN_FN_LESS, KILN_BOOL, args);
     }
     return kiln_field_of(fields,
@@ -122,7 +122,7 @@ bool kiln_field_applies(const kiln_field *field, kiln_fn fn) {
 kiln_field *kiln_field_both(kiln_fields *fields, kiln_field *first, kiln_field *second) {
     if (kiln_field_is_true(first)) return second;
     if (kiln_field_is_true(second)) return first;
-    return kiln_field_apply(fields, KILN_FN_AND, KILN_BOOL, (kiln_field *[]){first, second});
+    return kiln_field_apply(fields, KILN_FN_AND, KILN_BOOL, (kiln_field *[3]){first, second});
 }
 
 static bool have_one_form(const kiln_field *a, const kiln_field *b) {

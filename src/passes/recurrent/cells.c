@@ -184,7 +184,7 @@ static bool match_gru(kiln_cell *cell) {
     enum { UPDATE, RESET, CANDIDATE };
     const kiln_node *sum = kiln_producer_if_fn(cell->h, KILN_FN_ADD);
     for (int side = 0; sum && side < 2; side++) {
-        kiln_value *update;
+        kiln_value *update = NULL;
         if (gated(cell, sum->inputs[side], &update) != cell->h_before) continue;
         kiln_value *candidate = gated_by_rest(sum->inputs[1 - side], update);
         reader r;

@@ -85,7 +85,7 @@ static kiln_value *import_embed_norm(kiln_onnx_call *c) {
  * the number of operands, each of which has a scale and a zero point after it. */
 static kiln_value *import_qlinear(kiln_onnx_call *c) {
     kiln_builder *b = c->b;
-    kiln_value *operands[2];
+    kiln_value *operands[2] = {0};
     int at = 0;
     for (int i = 0; i <= c->variant; i++, at += 3) {
         if (!input(c, at) || (i < c->variant && !input(c, at + 1))) {
