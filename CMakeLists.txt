@@ -53,6 +53,13 @@ target_link_libraries(kiln PRIVATE kiln_objects)
 target_link_options(kiln PRIVATE LINKER:--no-undefined)
 target_include_directories(kiln INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 
+# KilnEngineOp, for graphs that tensorkiln.compat.tftrt converted.
+file(GLOB op_sources CONFIGURE_DEPENDS tensorflow_op/*.c)
+add_library(kiln_tensorflow MODULE ${op_sources})
+target_link_libraries(kiln_tensorflow PRIVATE kiln Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(kiln_tensorflow PRIVATE LINKER:--no-undefined)
+set_target_properties(kiln_tensorflow PROPERTIES INSTALL_RPATH $ORIGIN BUILD_RPATH_USE_ORIGIN ON)
+
 if(NOT KILN_RUN_ONLY)
   # The command and the C tests use internal functions, which the shared library hides.
   add_library(kiln_internal STATIC)
@@ -72,6 +79,7 @@ include(cmake/install.cmake)
 
 if(KILN_TESTS AND NOT KILN_RUN_ONLY)
   enable_testing()
+  add_subdirectory(tests/tensorflow_op)
   file(GLOB test_sources CONFIGURE_DEPENDS tests/c/test_*.c)
   foreach(source IN LISTS test_sources)
     get_filename_component(name ${source} NAME_WE)

@@ -24,7 +24,7 @@ pytest = $(in_checkout) $(PYTHON) -m pytest -q $(PYTEST_FLAGS)
 .NOTPARALLEL:
 
 all: configure
-	$(compile) --target kiln kiln_cli
+	$(compile) --target kiln kiln_cli kiln_tensorflow
 
 configure:
 	@scripts/need cc cmake

@@ -1,6 +1,7 @@
 if(SKBUILD)
   # A wheel holds no symbolic links, and the package binds the library from its headers.
   install(FILES $<TARGET_FILE:kiln> DESTINATION tensorkiln/lib RENAME libkiln.so COMPONENT python)
+  install(TARGETS kiln_tensorflow DESTINATION tensorkiln/lib COMPONENT python)
   install(DIRECTORY include/kiln DESTINATION tensorkiln/include COMPONENT python)
   install(TARGETS kiln_cli DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
   return()
@@ -11,6 +12,7 @@ include(CMakePackageConfigHelpers)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Kiln)
 
 install(TARGETS kiln EXPORT Kiln INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS kiln_tensorflow DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install(DIRECTORY include/kiln TYPE INCLUDE)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/kiln)
 if(TARGET kiln_cli)

@@ -34,7 +34,7 @@ _NOT_DECLARATIONS = re.compile(
 )
 
 
-def _open_library() -> tuple[Any, Any]:
+def _open_library() -> tuple[Any, Any, Path]:
     """A wheel holds include/ and lib/. A checkout has include/ at its root, and build/lib/."""
     is_wheel = (_PACKAGE / "include").is_dir()
     root = _PACKAGE if is_wheel else _PACKAGE.parent.parent
@@ -46,10 +46,10 @@ def _open_library() -> tuple[Any, Any]:
     binding = cffi.FFI()
     binding.cdef(_NOT_DECLARATIONS.sub("", "".join(h.read_text("utf-8") for h in headers)))
     # Engines that are collected while the interpreter shuts down still call the library.
-    return binding, binding.dlopen(str(library), binding.RTLD_NODELETE)
+    return binding, binding.dlopen(str(library), binding.RTLD_NODELETE), library
 
 
-ffi, lib = _open_library()
+ffi, lib, library_path = _open_library()
 
 _ERROR_TYPES: dict[int, type[_errors.KilnError]] = {
     lib.KILN_INVALID_ARGUMENT: _errors.ArgumentError,

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "api/tuning.h"
 #include "base/file.h"
@@ -50,6 +51,10 @@ static kiln_error *describe_port(kiln_engine *engine, const kiln_graph_port *nam
         if (is_input) tuned[i] = kiln_tuning_range(engine->contents.graph, 0, type->dims[i]).best;
     }
     *out = (kiln_port){named->name, shape, tuned, type->rank, type->dtype};
+    kiln_map *by_name = is_input ? &engine->inputs_by_name : &engine->outputs_by_name;
+    void **entry = kiln_map_entry(&engine->arena, by_name, out->name, strlen(out->name));
+    if (!entry) return kiln_out_of_memory();
+    if (!*entry) *entry = out;
     return NULL;
 }
 
@@ -202,7 +207,16 @@ bool kiln_engine_profile(const kiln_engine *engine, size_t profile, size_t input
     return true;
 }
 
+/* Each run looks its inputs up, and an engine that holds many segments has thousands. */
+static bool is_indexed(const kiln_map *by_name, const kiln_port *ports, const char *name,
+                       size_t *out_index) {
+    const kiln_port *port = name ? kiln_map_get(by_name, name, strlen(name)) : NULL;
+    if (port) *out_index = (size_t)(port - ports);
+    return port;
+}
+
 kiln_error *kiln_engine_find_input(const kiln_engine *engine, const char *name, size_t *out_index) {
+    if (is_indexed(&engine->inputs_by_name, engine->inputs, name, out_index)) return NULL;
     const kiln_graph *graph = engine->contents.graph;
     return kiln_find_port(graph->inputs.at, graph->inputs.count, "input", name ? name : "",
                           out_index);
@@ -210,6 +224,7 @@ kiln_error *kiln_engine_find_input(const kiln_engine *engine, const char *name, 
 
 kiln_error *kiln_engine_find_output(const kiln_engine *engine, const char *name,
                                     size_t *out_index) {
+    if (is_indexed(&engine->outputs_by_name, engine->outputs, name, out_index)) return NULL;
     const kiln_graph *graph = engine->contents.graph;
     return kiln_find_port(graph->outputs.at, graph->outputs.count, "output", name ? name : "",
                           out_index);

@@ -26,6 +26,7 @@ struct kiln_engine {
     kiln_effort effort; /* Of the tuning, if this process compiles its kernels. */
     char device_name[24];
     kiln_port *inputs, *outputs;
+    kiln_map inputs_by_name, outputs_by_name;
     kiln_text own_cache; /* What `contents.cache` points to, if this process compiled it. */
     kiln_text calibration_cache;
     bool was_refitted;    /* It was built for another kind of device. */

@@ -1,10 +1,12 @@
 """The files that TensorFlow models come in, and the choice of inputs and outputs."""
 
+import runpy
+
 import numpy as np
 import pytest
 
 import tensorkiln
-from support import assert_close, random
+from support import ROOT, assert_close, random
 from tf_support import graph_mode, raw, session, tf, v1
 
 X, WEIGHTS, BIAS = random(2, 6), random(6, 4, seed=1), random(4, seed=2)
@@ -185,3 +187,8 @@ def test_a_graph_from_tftrt_imports_through_its_native_segments(attribute):
     assert_close(only_result(converted_by_tftrt(attribute)), LOGITS)
     with pytest.raises(tensorkiln.ModelError, match="original model is needed"):
         build(converted_by_tftrt(attribute, keeps_function=False))
+
+
+def test_the_operator_table_is_current(capsys):
+    runpy.run_path(str(ROOT / "scripts" / "tensorflow_operators.py"))
+    assert capsys.readouterr().out == (ROOT / "docs" / "tensorflow-operators.md").read_text()
