@@ -4,10 +4,13 @@
 #include "cuda/matrix/source.h"
 
 typedef struct tile {
-    int warps, slabs;
+    int warps, slabs, stages;
+    bool uses_wgmma;
 } tile;
 
-static const tile tiles[] = {{2, 1}, {4, 1}, {8, 1}, {4, 2}, {7, 1}};
+static const tile tiles[] = {{2, 1, 4},       {2, 1, 2},      {4, 1, 2},       {8, 1, 2},
+                             {4, 2, 2},       {7, 1, 2},      {4, 1, 2, true}, {4, 1, 4, true},
+                             {8, 1, 2, true}, {8, 1, 4, true}};
 
 enum { KEYS = 64, MAX_DEPTH = 256, MAX_TOKENS = 1 << 30 };
 enum { NO_MASK, MASK_OF_KEYS, MASK_OF_PAIRS };
@@ -90,6 +93,10 @@ static bool takes_step(const kiln_cuda_target *target, const kiln_step *step) {
     return kiln_tensor_cores_take(target, dtype) && attrs->scale > 0;
 }
 
+static bool is_swizzled(int64_t depth) {
+    return depth == 32 || depth == 64;
+}
+
 static bool lay_out(const kiln_cuda_target *target, const kiln_step *step, kiln_variant variant,
                     layout *out) {
     if (variant.tile >= KILN_COUNT_OF(tiles)) return false;
@@ -100,9 +107,15 @@ static bool lay_out(const kiln_cuda_target *target, const kiln_step *step, kiln_
     int64_t queries = 16L * t->warps * t->slabs;
     *out = (layout){.tile = *t, .query_tiles = kiln_ceil_div(q[1], queries)};
     out->blocks = out->query_tiles * q[0] * q[2];
-    out->shared_bytes = 2 * (queries * (kiln_max(key_depth, value_depth) + 8) +
-                             2L * KEYS * (key_depth + value_depth + 16));
-    int64_t registers = 60 + t->slabs * (key_depth / 4 + value_depth / 2 + KEYS / 2 + 4);
+    out->shared_bytes =
+        2 * (queries * (kiln_max(key_depth, value_depth) + 8) +
+             (int64_t)t->stages * KEYS * (key_depth + value_depth + (t->uses_wgmma ? 0 : 16)));
+    if (t->uses_wgmma && (target->family < KILN_CUDA_WGMMA || !is_swizzled(key_depth) ||
+                          !is_swizzled(value_depth))) {
+        return false;
+    }
+    int64_t registers =
+        (t->uses_wgmma ? 44 : 60) + t->slabs * (key_depth / 4 + value_depth / 2 + KEYS / 2 + 4);
     out->resident_blocks = kiln_max(1, kiln_min(2048 / t->warps / registers, 4));
     return out->shared_bytes <= target->shared_per_block && out->blocks <= INT32_MAX &&
            (registers <= 255 || t->slabs == 1);
@@ -115,7 +128,8 @@ static void list(const kiln_cuda_target *target, const kiln_step *step, kiln_sho
         layout l;
         if (!lay_out(target, step, variant, &l)) continue;
         double waves = (double)kiln_ceil_div(l.blocks, target->multiprocessors);
-        kiln_shortlist_offer(out, variant, waves * (l.tile.warps * l.tile.slabs + 2));
+        double work = l.tile.warps * l.tile.slabs * (l.tile.uses_wgmma ? 0.5 : 1);
+        kiln_shortlist_offer(out, variant, waves * (work + 1.5 + 1.0 / l.tile.stages));
     }
 }
 
@@ -125,13 +139,19 @@ static void write_source(const kiln_step *step, const layout *l, kiln_text *out)
     const kiln_dim *mask_dims = mask ? step->node->inputs[3]->type.dims : NULL;
     int kind = !mask ? NO_MASK : kiln_dim_is(mask_dims[2], 1) ? MASK_OF_KEYS : MASK_OF_PAIRS;
     bool spans_keys = mask && dims_of(mask)[3] == dims_of(step->inputs[1])[1];
-    KILN_DEFINE(out, {"WARPS", l->tile.warps}, {"SLABS", l->tile.slabs},
-                {"KEY_DEPTH", dims_of(step->inputs[0])[3]},
+    KILN_DEFINE(out, {"WARPS", l->tile.warps}, {"SLABS", l->tile.slabs}, {"STAGES", l->tile.stages},
+                {"USES_WGMMA", l->tile.uses_wgmma}, {"KEY_DEPTH", dims_of(step->inputs[0])[3]},
                 {"VALUE_DEPTH", dims_of(step->inputs[2])[3]}, {"IS_CAUSAL", attrs->causal},
                 {"MASK", kind}, {"MASK_SPANS_KEYS", spans_keys},
                 {"BLOCKS_PER_MULTIPROCESSOR", l->resident_blocks});
     kiln_define_element(out, step->outputs[0]->view.dtype);
     kiln_define_type(out, "mask_type", mask ? mask->view.dtype : KILN_BOOL);
+    if (l->tile.uses_wgmma) {
+        int value_depth = (int)kiln_round_up((size_t)dims_of(step->inputs[2])[3], 16);
+        kiln_define_wgmma(out, KEYS, KILN_WGMMA_FROM_REGISTERS);
+        kiln_define_wgmma(out, 16, KILN_WGMMA_FROM_REGISTERS);
+        kiln_define_wgmma(out, value_depth, KILN_WGMMA_BY_TRANSPOSED);
+    }
     kiln_text_puts(out, "#include \"matrix/attention.cuh\"\n");
 }
 
@@ -172,4 +192,4 @@ static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln
     return true;
 }
 
-const kiln_matrix_family kiln_attention_family = {list, describe, 4};
+const kiln_matrix_family kiln_attention_family = {list, describe, 6};

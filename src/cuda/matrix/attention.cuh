@@ -1,17 +1,25 @@
-/* Attention in one pass over the keys, on mma.sync.
+/* Attention in one pass over the keys, on mma.sync or, with USES_WGMMA, on wgmma.
  *
  * Each warp keeps SLABS slabs of 16 queries, and their running maxima, totals and results, in
- * registers. Keys and values pass through shared memory KEYS at a time, in two stages. KEY_DEPTH
+ * registers. Keys and values pass through shared memory KEYS at a time, in STAGES. KEY_DEPTH
  * and VALUE_DEPTH are multiples of 8, which shared memory pads with zeroes to multiples of 16.
  *
  * The host (attention.c) defines those constants, IS_CAUSAL, the MASK's kind and `mask_type`. */
 #include "matrix/copy.cuh"
+#if USES_WGMMA
+#include "matrix/hopper.cuh"
+#else
+#include "matrix/boxes.cuh"
 #include "matrix/warp.cuh"
+#endif
 
 constexpr int THREADS = 32 * WARPS, QUERIES = 16 * SLABS * WARPS, KEYS = 64;
 constexpr int KEY_STEPS = (KEY_DEPTH + 15) / 16, VALUE_STEPS = (VALUE_DEPTH + 15) / 16;
-constexpr int KEY_LINE = 16 * KEY_STEPS + 8, VALUE_LINE = 16 * VALUE_STEPS + 8;
-constexpr int QUERY_LINE = KEY_LINE > VALUE_LINE ? KEY_LINE : VALUE_LINE;
+/* Lines are swizzled for wgmma, and padded for ldmatrix. */
+constexpr int PADDING = USES_WGMMA ? 0 : 8;
+constexpr int KEY_LINE = 16 * KEY_STEPS + PADDING, VALUE_LINE = 16 * VALUE_STEPS + PADDING;
+constexpr int QUERY_LINE = 16 * (KEY_STEPS > VALUE_STEPS ? KEY_STEPS : VALUE_STEPS) + 8;
+constexpr int TEAM = USES_WGMMA ? 64 : 16 * SLABS; /* Queries that must take the same branches. */
 constexpr f32 LOG2_E = 1.44269504f;
 
 enum { NO_MASK, MASK_OF_KEYS, MASK_OF_PAIRS };
@@ -28,10 +36,10 @@ struct problem {
 };
 
 struct shared_memory {
-    element queries[QUERIES * QUERY_LINE]; /* And later the results. */
     struct {
         element keys[KEYS * KEY_LINE], values[KEYS * VALUE_LINE];
-    } stages[2];
+    } stages[STAGES];
+    element queries[QUERIES * QUERY_LINE]; /* And later the results. */
 };
 
 DEVICE f32 minus_infinity() {
@@ -53,7 +61,8 @@ DEVICE void load_tokens(element *to, const element *from, i64 stride, int first,
         const u32 index = start + threadIdx.x, token = index / RUNS, offset = index % RUNS * 8;
         if (start + THREADS > COUNT * RUNS && token >= COUNT) break;
         const bool is_inside = first + token < limit && offset < DEPTH;
-        start_copy<8>(to + token * LINE + offset,
+        const u32 place = token * LINE + offset;
+        start_copy<8>(to + (LINE % 16 ? place : swizzle<2 * LINE>(2 * place) / 2),
                       is_inside ? from + (first + token) * stride + offset : from, is_inside);
     }
 }
@@ -83,12 +92,24 @@ struct query_rows {
         UNROLL for (int i = 0; i < SLABS * 8 * VALUE_STEPS; i++) results[i % SLABS][i / SLABS] = 0;
     }
 
-    METHOD void compare(const element *keys, int count) {
+    /* These four work on a stage's first COUNT keys, of which `count` exist. */
+    template <int COUNT> METHOD void compare(const element *keys, int count) {
+        UNROLL for (int i = 0; i < SLABS * COUNT / 2; i++) scores[i % SLABS][i / SLABS] = 0;
+#if USES_WGMMA
+        auto &own = (f32(&)[COUNT / 2]) scores[0];
+        const u64 matrix = describe_box<2 * KEY_LINE>(shared_address(keys));
+        pin(own);
+        open_product_group();
+        UNROLL for (int step = 0; step < KEY_STEPS; step++)
+            multiply_slab(own, queries[0][step], matrix + 2 * step);
+        close_product_group();
+        await_product_groups<0>();
+        pin(own);
+#else
         const u32 lane = threadIdx.x % 32;
         const u32 address =
             shared_address(keys + (lane % 8 + lane / 16 * 8) * KEY_LINE + lane / 8 % 2 * 8);
-        UNROLL for (int i = 0; i < SLABS * KEYS / 2; i++) scores[i % SLABS][i / SLABS] = 0;
-        UNROLL for (int key = 0; key < KEYS; key += 16) {
+        UNROLL for (int key = 0; key < COUNT; key += 16) {
             if (key >= count) break;
             UNROLL for (int step = 0; step < KEY_STEPS; step++) {
                 u32 b[4];
@@ -99,15 +120,16 @@ struct query_rows {
                 }
             }
         }
+#endif
     }
 
-    template <bool IS_EDGE>
+    template <int COUNT, bool IS_EDGE>
     METHOD void apply_mask(const problem &p, const mask_type *mask, int first_key) {
         UNROLL for (int row = 0; row < ROWS; row++) {
             const int query = min(first + 8 * row + (int)threadIdx.x % 32 / 4, p.queries - 1);
             const int limit = IS_CAUSAL ? query + p.keys - p.queries + 1 : p.keys;
             const mask_type *line = mask + (MASK == MASK_OF_PAIRS ? query * p.mask.token : 0);
-            UNROLL for (int i = 0; i < KEYS / 4; i++) {
+            UNROLL for (int i = 0; i < COUNT / 4; i++) {
                 const int key = first_key + i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
                 if (MASK != NO_MASK) {
                     const int place = IS_EDGE ? min(key, p.keys - 1) : key;
@@ -120,17 +142,17 @@ struct query_rows {
     }
 
     /* Turns scores into weights, and rescales what went before to the new maxima. */
-    METHOD void weigh(f32 scale) {
+    template <int COUNT> METHOD void weigh(f32 scale) {
         UNROLL for (int row = 0; row < ROWS; row++) {
             f32 top = greatest[row];
-            UNROLL for (int i = 0; i < KEYS / 4; i++) top = fmaxf(top, score(row, i));
+            UNROLL for (int i = 0; i < COUNT / 4; i++) top = fmaxf(top, score(row, i));
             top = fmaxf(top, __shfl_xor_sync(~0u, top, 1));
             top = fmaxf(top, __shfl_xor_sync(~0u, top, 2));
             const f32 base = top == minus_infinity() ? 0 : top;
             const f32 decay = power_of_two((greatest[row] - base) * scale);
             greatest[row] = top;
             totals[row] *= decay;
-            UNROLL for (int i = 0; i < KEYS / 4; i++) {
+            UNROLL for (int i = 0; i < COUNT / 4; i++) {
                 /* A mask may hold the least float, which must not be scaled. */
                 score(row, i) = power_of_two(MASK == NO_MASK ? score(row, i) * scale - base * scale
                                                              : (score(row, i) - base) * scale);
@@ -142,34 +164,49 @@ struct query_rows {
         }
     }
 
-    METHOD void gather(const element *values, int count) {
+    template <int COUNT> METHOD void gather(const element *values, int count) {
+        u32 weights[COUNT / 16][SLABS][4];
+        UNROLL for (int i = 0; i < COUNT / 4 * SLABS; i++) {
+            const int slab = i % SLABS, pair = i / SLABS;
+            weights[pair / 4][slab][pair % 4] =
+                round_pair(scores[slab][2 * pair], scores[slab][2 * pair + 1]);
+        }
+#if USES_WGMMA
+        const u64 matrix = describe_box<2 * VALUE_LINE>(shared_address(values));
+        pin(results[0]);
+        open_product_group();
+        UNROLL for (int step = 0; step < COUNT / 16; step++) {
+            multiply_by_transposed(results[0], weights[step][0], matrix + 2 * step * VALUE_LINE);
+        }
+        close_product_group();
+        await_product_groups<0>();
+        pin(results[0]);
+#else
         const u32 lane = threadIdx.x % 32;
         const u32 address = shared_address(values + lane % 16 * VALUE_LINE + lane / 16 * 8);
-        UNROLL for (int key = 0; key < KEYS; key += 16) {
+        UNROLL for (int key = 0; key < COUNT; key += 16) {
             if (key >= count) break;
-            u32 weights[SLABS][4], b[4];
-            UNROLL for (int i = 0; i < 4 * SLABS; i++) {
-                const f32 *pair = scores[i / 4] + key / 2 + i % 4 * 2;
-                weights[i / 4][i % 4] = round_pair(pair[0], pair[1]);
-            }
             UNROLL for (int step = 0; step < VALUE_STEPS; step++) {
+                u32 b[4];
                 load_transposed_matrices(b, address + 2 * (key * VALUE_LINE + 16 * step));
                 UNROLL for (int slab = 0; slab < SLABS; slab++) {
-                    multiply_block(results[slab] + 8 * step, weights[slab], b[0], b[1]);
-                    multiply_block(results[slab] + 8 * step + 4, weights[slab], b[2], b[3]);
+                    multiply_block(results[slab] + 8 * step, weights[key / 16][slab], b[0], b[1]);
+                    multiply_block(results[slab] + 8 * step + 4, weights[key / 16][slab], b[2],
+                                   b[3]);
                 }
             }
         }
+#endif
     }
 
-    template <bool IS_EDGE>
+    template <int COUNT, bool IS_EDGE>
     METHOD void attend(const problem &p, const element *keys, const element *values,
                        const mask_type *mask, int first_key) {
         const int count = IS_EDGE ? p.keys - first_key : KEYS;
-        compare(keys, count);
-        apply_mask<IS_EDGE>(p, mask, first_key);
-        weigh(MASK == NO_MASK ? p.scale * LOG2_E : LOG2_E);
-        gather(values, count);
+        compare<COUNT>(keys, count);
+        apply_mask<COUNT, IS_EDGE>(p, mask, first_key);
+        weigh<COUNT>(MASK == NO_MASK ? p.scale * LOG2_E : LOG2_E);
+        gather<COUNT>(values, count);
     }
 
     METHOD void write(const problem &p, element *staging, element *output) {
@@ -195,10 +232,18 @@ struct query_rows {
     }
 };
 
+template <int PENDING> DEVICE void await_stage() {
+    await_copy_groups<PENDING>();
+#if USES_WGMMA
+    publish_shared_writes();
+#endif
+    __syncthreads();
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
     attention(const element *q, const element *k, const element *v, const mask_type *mask,
               element *output, const problem p) {
-    extern __shared__ __align__(16) shared_memory memory[];
+    extern __shared__ __align__(1024) shared_memory memory[];
     shared_memory &shared = memory[0];
     release_dependents();
     const u32 matrix = blockIdx.x / p.query_tiles, batch = matrix / p.heads,
@@ -209,39 +254,41 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
     v += batch * p.v.batch + head / p.heads_per_group * p.v.head;
     mask += batch * p.mask.batch + head * p.mask.head;
     const auto load_stage = [&](int first_key) {
-        auto &stage = shared.stages[first_key / KEYS % 2];
+        auto &stage = shared.stages[(u32)first_key / KEYS % STAGES];
         load_tokens<KEYS, KEY_DEPTH, KEY_LINE>(stage.keys, k, p.k.token, first_key, p.keys);
         load_tokens<KEYS, VALUE_DEPTH, VALUE_LINE>(stage.values, v, p.v.token, first_key, p.keys);
     };
     await_inputs();
     load_tokens<QUERIES, KEY_DEPTH, QUERY_LINE>(
         shared.queries, q + batch * p.q.batch + head * p.q.head, p.q.token, first_query, p.queries);
-    load_stage(0);
-    close_copy_group();
-    if (KEYS < end) load_stage(KEYS);
-    close_copy_group();
-    await_copy_groups<1>();
-    __syncthreads();
+    _Pragma("unroll 1") for (int key = 0; key < STAGES * KEYS; key += KEYS) {
+        if (key < end) load_stage(key);
+        close_copy_group();
+    }
+    await_stage<STAGES - 1>();
 
-    const u32 warp_query = threadIdx.x / 32 * 16 * SLABS;
+    const u32 warp_query = __shfl_sync(~0u, threadIdx.x / 32, 0) * 16 * SLABS;
     element *staging = shared.queries + warp_query * QUERY_LINE;
     query_rows rows;
     rows.first = first_query + warp_query;
     rows.start(staging);
-    const int seen_by_all = IS_CAUSAL ? rows.first + p.keys - p.queries + 1 : p.keys;
+    const int team_query = first_query + warp_query / TEAM * TEAM;
+    const int seen_by_all = IS_CAUSAL ? team_query + p.keys - p.queries + 1 : p.keys;
     _Pragma("unroll 1") for (int key = 0; key < end; key += KEYS) {
         if (key) {
-            await_copy_groups<0>();
-            __syncthreads();
-            if (key + KEYS < end) load_stage(key + KEYS);
+            await_stage<STAGES - 2>();
+            if (key + (STAGES - 1) * KEYS < end) load_stage(key + (STAGES - 1) * KEYS);
             close_copy_group();
         }
-        const auto &stage = shared.stages[key / KEYS % 2];
-        if (rows.first >= p.queries) continue;
-        if (key + KEYS <= seen_by_all)
-            rows.attend<false>(p, stage.keys, stage.values, mask, key);
-        else
-            rows.attend<true>(p, stage.keys, stage.values, mask, key);
+        const auto &stage = shared.stages[(u32)key / KEYS % STAGES];
+        if (team_query >= p.queries) continue;
+        if (key + KEYS <= seen_by_all) {
+            rows.attend<KEYS, false>(p, stage.keys, stage.values, mask, key);
+        } else if (key + 16 < p.keys) {
+            rows.attend<KEYS, true>(p, stage.keys, stage.values, mask, key);
+        } else {
+            rows.attend<16, true>(p, stage.keys, stage.values, mask, key);
+        }
     }
     __syncwarp();
     rows.write(p, staging, output + batch * p.output.batch + head * p.output.head);

@@ -40,18 +40,19 @@ void kiln_define_bias(kiln_text *out, const char *name, const kiln_slot *bias) {
 }
 
 void kiln_define_wgmma(kiln_text *out, int columns, kiln_wgmma_input input) {
-    bool is_shared = input != KILN_WGMMA_FROM_REGISTERS,
+    bool is_transposed = input == KILN_WGMMA_BY_TRANSPOSED;
+    bool is_shared = input != KILN_WGMMA_FROM_REGISTERS && !is_transposed,
          is_bytes = input == KILN_WGMMA_BYTES_FROM_SHARED;
     int count = columns / 2;
     kiln_text_printf(out,
                      "#ifdef __CUDA_ARCH__\n"
                      "#define SUM \"+%c\"\n"
                      "#define SUMS(i) SUM(s[i]), SUM(s[i + 1]), SUM(s[i + 2]), SUM(s[i + 3])\n"
-                     "DEVICE void multiply_slab(%s (&s)[%d], %s, u64 b) {\n"
+                     "DEVICE void multiply_%s(%s (&s)[%d], %s, u64 b) {\n"
                      "asm volatile(\"wgmma.mma_async.sync.aligned.m64n%d%s \" {",
-                     is_bytes ? 'r' : 'f', is_bytes ? "i32" : "f32", count,
-                     is_shared ? "u64 a" : "const u32 (&a)[4]", columns,
-                     is_bytes ? "k32\" BYTE_FACTORS" : "k16.f32.\" ELEMENT \".\" ELEMENT");
+                     is_bytes ? 'r' : 'f', is_transposed ? "by_transposed" : "slab",
+                     is_bytes ? "i32" : "f32", count, is_shared ? "u64 a" : "const u32 (&a)[4]",
+                     columns, is_bytes ? "k32\" BYTE_FACTORS" : "k16.f32.\" ELEMENT \".\" ELEMENT");
     for (int i = 0; i < count; i += 4) {
         kiln_text_printf(out, "%s%%%d,%%%d,%%%d,%%%d", i ? "," : "", i, i + 1, i + 2, i + 3);
     }
@@ -59,8 +60,8 @@ void kiln_define_wgmma(kiln_text *out, int columns, kiln_wgmma_input input) {
         kiln_text_printf(out, "}, %%%d, %%%d, 1%s;\" :", count + 1, count,
                          is_bytes ? "" : ", 1, 1, 0, 0");
     } else {
-        kiln_text_printf(out, "}, {%%%d,%%%d,%%%d,%%%d}, %%%d, 1, 1, 1, 0;\" :", count + 1,
-                         count + 2, count + 3, count + 4, count);
+        kiln_text_printf(out, "}, {%%%d,%%%d,%%%d,%%%d}, %%%d, 1, 1, 1, %d;\" :", count + 1,
+                         count + 2, count + 3, count + 4, count, is_transposed);
     }
     for (int i = 0; i < count; i += 4) kiln_text_printf(out, "%s SUMS(%d)", i ? "," : "", i);
     kiln_text_printf(out, " : \"l\"(b), %s);\n}\n#endif\n",

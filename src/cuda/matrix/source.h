@@ -27,6 +27,7 @@ void kiln_define_bias(kiln_text *out, const char *name, const kiln_slot *bias);
 typedef enum kiln_wgmma_input {
     KILN_WGMMA_FROM_SHARED,
     KILN_WGMMA_FROM_REGISTERS,
+    KILN_WGMMA_BY_TRANSPOSED, /* Likewise, but `b` is [depth, columns]: multiply_by_transposed(). */
     KILN_WGMMA_BYTES_FROM_SHARED /* 32 deep, into int32 sums. */
 } kiln_wgmma_input;
 

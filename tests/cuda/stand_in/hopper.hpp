@@ -95,3 +95,8 @@ template <class Sum, int COUNT>
 DEVICE void multiply_slab(Sum (&sums)[COUNT], const u32 (&a)[4], u64 b) {
     stand_in_wgmma(LEFT_FACTOR, sums, 2 * COUNT, 0, a, b, false);
 }
+
+template <int COUNT>
+DEVICE void multiply_by_transposed(f32 (&sums)[COUNT], const u32 (&a)[4], u64 b) {
+    stand_in_wgmma(ELEMENT, sums, 2 * COUNT, 0, a, b, true);
+}
