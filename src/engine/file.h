@@ -19,6 +19,8 @@ typedef struct kiln_engine_contents {
 } kiln_engine_contents;
 
 bool kiln_engine_file_has_magic(kiln_bytes file);
+/* Fails, with the way out, if the file is one of NVIDIA's engines. */
+KILN_MUST_USE kiln_error *kiln_refuse_tensorrt_engine(kiln_bytes file);
 
 /* Checks every section but the weights, which it does not touch. `file` is aligned to
  * KILN_ALIGNMENT and outlives the contents; the caller destroys the graph, on failure too. */

@@ -23,6 +23,18 @@ static kiln_error *too_new(const char *part, unsigned version) {
                        part, version);
 }
 
+kiln_error *kiln_refuse_tensorrt_engine(kiln_bytes file) {
+    uint32_t preface = 0; /* Ultralytics puts a length and that much JSON in front. */
+    if (file.size > 4 && file.data[4] == '{') memcpy(&preface, file.data, sizeof preface);
+    size_t start = preface ? sizeof preface + preface : 0;
+    if (file.size < start + 4) return NULL;
+    if (memcmp(file.data + start, "ptrt", 4) != 0 && memcmp(file.data + start, "ftrt", 4) != 0)
+        return NULL;
+    return kiln_errorf(KILN_INVALID_ENGINE,
+                       "this is an NVIDIA TensorRT engine, which only TensorRT can read; build a "
+                       "Kiln engine from the ONNX or TensorFlow model that it came from");
+}
+
 bool kiln_engine_file_has_magic(kiln_bytes file) {
     enum { UNALTERED_BY_TEXT_TRANSFERS = 5 };
     return file.size >= UNALTERED_BY_TEXT_TRANSFERS &&
@@ -31,6 +43,7 @@ bool kiln_engine_file_has_magic(kiln_bytes file) {
 
 static kiln_error *read_prefix(kiln_bytes file, kiln_file_prefix *prefix) {
     if (!kiln_engine_file_has_magic(file)) {
+        KILN_TRY(kiln_refuse_tensorrt_engine(file));
         return kiln_errorf(KILN_INVALID_ENGINE,
                            "this is %s; make one from a model with 'kiln build'",
                            file.size ? "not a Kiln engine" : "an empty file, not a Kiln engine");

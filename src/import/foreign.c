@@ -18,9 +18,6 @@ typedef struct file_kind {
     "; export a SavedModel with keras.models.load_model(FILE).export(FOLDER) and pass that folder"
 #define FROM_TORCH "; load it in PyTorch and export it with torch.onnx.export()"
 #define UNPACK "; unpack it and pass the model inside"
-#define FROM_TENSORRT                                                                              \
-    "an NVIDIA TensorRT engine, which only TensorRT can read; pass the ONNX or TensorFlow model "  \
-    "that it was built from"
 
 /* The first row that matches wins. */
 static const file_kind kinds[] = {
@@ -41,8 +38,6 @@ static const file_kind kinds[] = {
      "a TensorFlow Lite model; pass the SavedModel that it was made from, or convert it with "
      "'python -m tf2onnx.convert --tflite FILE --output model.onnx'"},
     {4, "ORTM", NULL, "an ONNX Runtime (.ort) file; pass the ONNX model that it was made from"},
-    {0, "ptrt", NULL, FROM_TENSORRT},
-    {0, "ftrt", NULL, FROM_TENSORRT},
     {0, "version: 1", "descriptor_core_version",
      "the text dump of a UFF file, which leaves out the weights; pass the .uff file"},
     {0, "GGUF", NULL, "a GGUF file; export the original model to ONNX"},
@@ -78,6 +73,7 @@ kiln_error *kiln_refuse_foreign_file(kiln_bytes file) {
                            "this is a Kiln engine, which is built already; run it as it is, or "
                            "pass the model that it was built from");
     }
+    KILN_TRY(kiln_error_reclassify(kiln_refuse_tensorrt_engine(file), KILN_UNSUPPORTED));
     for (size_t i = 0; i < KILN_COUNT_OF(kinds); i++) {
         if (is_of_kind(file, &kinds[i])) {
             return kiln_errorf(KILN_UNSUPPORTED, "this is %s", kinds[i].message);

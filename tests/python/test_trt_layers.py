@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensorkiln.compat.tensorrt as trt
-from trt_support import Trial, conv, infer, padded, random, softmax, windows
+from trt_support import Trial, conv, greedy_nms, infer, padded, random, softmax, windows
 
 OP = trt.ElementWiseOperation
 
@@ -294,22 +294,6 @@ def test_quantize(t):
         t.expect(quantize, steps.astype(np.int8), axis=axis)
         t.expect(t.add_dequantize(quantize.get_output(0), factor), steps * spread, axis=axis)
     t.check()
-
-
-def greedy_nms(boxes, scores, limit, most_overlap, least_score):
-    def overlap(a, b):
-        both = np.prod((np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])).clip(0))
-        return both / (np.prod(a[2:] - a[:2]) + np.prod(b[2:] - b[:2]) - both)
-
-    rows = []
-    for image, kind in np.ndindex(len(scores), scores.shape[2]):
-        own, kept = boxes[image, :, kind % boxes.shape[2]], []
-        for box in np.argsort(-scores[image, :, kind]):
-            is_free = all(overlap(own[box], own[other]) <= most_overlap for other in kept)
-            if is_free and len(kept) < limit and scores[image, box, kind] > least_score:
-                kept.append(box)
-        rows += [(image, kind, box) for box in kept]
-    return sorted(rows, key=lambda row: (row[0], -scores[row[0], row[2], row[1]]))
 
 
 @pytest.mark.parametrize(("box_sets", "top"), [(1, 5000), (3, 9)])

@@ -145,3 +145,21 @@ def conv(x, w, stride=(1, 1), dilation=(1, 1), groups=1):
 
 def softmax(x, axis):
     return np.exp(x) / np.exp(x).sum(axis, keepdims=True)
+
+
+def greedy_nms(boxes, scores, limit, most_overlap, least_score):
+    """Rows of image, class and box, by image and then by falling score."""
+
+    def overlap(a, b):
+        both = np.prod((np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])).clip(0))
+        return both / (np.prod(a[2:] - a[:2]) + np.prod(b[2:] - b[:2]) - both)
+
+    rows = []
+    for image, kind in np.ndindex(len(scores), scores.shape[2]):
+        own, kept = boxes[image, :, kind % boxes.shape[2]], []
+        for box in np.argsort(-scores[image, :, kind]):
+            is_free = all(overlap(own[box], own[other]) <= most_overlap for other in kept)
+            if is_free and len(kept) < limit and scores[image, box, kind] > least_score:
+                kept.append(box)
+        rows += [(image, kind, box) for box in kept]
+    return sorted(rows, key=lambda row: (row[0], -scores[row[0], row[2], row[1]]))

@@ -19,7 +19,8 @@ def run(name: str, arguments: list[str]) -> int:
     warnings.showwarning = lambda message, *_where, **_file: say(f"notice: {message}")
     warnings.simplefilter("default", KilnWarning)
     try:
-        return int(importlib.import_module(f"{__name__}._{name}").main(arguments))
+        module = importlib.import_module(f"{__name__}._{name.replace('-', '_')}")
+        return int(module.main(arguments))
     except ModuleNotFoundError as error:
         package = "tensorflow" if error.name == "tensorflow" else "'tensorkiln[tools]'"
         say(f"error: `kiln {name}` needs the module {error.name}: pip install {package}")

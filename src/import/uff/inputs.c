@@ -98,7 +98,7 @@ const char *kiln_uff_write_input(kiln_uff_writer *w, const kiln_uff_input *given
                               : declared;
     const int64_t *sizes = kiln_arena_copy(&w->model->arena, shape.dims, sizeof shape.dims);
     if (!sizes) w->error = kiln_out_of_memory();
-    kiln_dtype dtype = kiln_uff_dtype(w->node);
+    kiln_dtype dtype = kiln_uff_dtype(w->node, "dtype");
     *out_port = (kiln_tensor){w->node->id, NULL, sizes, shape.rank, dtype ? dtype : KILN_F32};
 
     if (count && declared.rank != shape.rank) {

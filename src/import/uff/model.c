@@ -162,8 +162,8 @@ float kiln_uff_real(const kiln_uff_node *node, const char *name, float absent) {
     return field->reals.count ? field->reals.at[0] : absent;
 }
 
-kiln_dtype kiln_uff_dtype(const kiln_uff_node *node) {
-    switch (kiln_uff_int(node, "dtype", 0x20020)) {
+kiln_dtype kiln_uff_dtype(const kiln_uff_node *node, const char *name) {
+    switch (kiln_uff_int(node, name, 0x20020)) {
     case 0x10008: return KILN_I8;
     case 0x10010: return KILN_I16;
     case 0x10020: return KILN_I32;
@@ -177,7 +177,7 @@ kiln_dtype kiln_uff_dtype(const kiln_uff_node *node) {
 kiln_error *kiln_uff_constant(const kiln_uff_node *node, kiln_view *out) {
     const kiln_uff_field *shape = kiln_uff_field_of(node, "shape");
     kiln_bytes blob = kiln_uff_field_of(node, "values")->bytes;
-    *out = (kiln_view){kiln_uff_dtype(node), .data = (void *)blob.data};
+    *out = (kiln_view){kiln_uff_dtype(node, "dtype"), .data = (void *)blob.data};
     if (!out->dtype) return kiln_errorf(KILN_UNSUPPORTED, "the file does not say what type it has");
     if (shape->ints.count > KILN_MAX_RANK) return damaged();
     while ((size_t)out->shape.rank < shape->ints.count) {

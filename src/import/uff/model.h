@@ -62,7 +62,7 @@ const kiln_uff_field *kiln_uff_field_of(const kiln_uff_node *node, const char *n
 int64_t kiln_uff_int(const kiln_uff_node *node, const char *name, int64_t absent);
 float kiln_uff_real(const kiln_uff_node *node, const char *name, float absent);
 /* KILN_DTYPE_NONE for a type that UFF cannot name. */
-kiln_dtype kiln_uff_dtype(const kiln_uff_node *node);
+kiln_dtype kiln_uff_dtype(const kiln_uff_node *node, const char *name);
 /* A Const node's data, which is not aligned. */
 KILN_MUST_USE kiln_error *kiln_uff_constant(const kiln_uff_node *node, kiln_view *out);
 /* The transposition that brings input `index`, of this rank, into the order NC+ or KC+. False if

@@ -28,7 +28,7 @@ static kiln_error *add_field(kiln_outline *outline, kiln_outline_node *node,
 
 static kiln_error *add_node(kiln_outline *outline, kiln_graph *graph, kiln_uff_node *node) {
     KILN_TRY(kiln_outline_add(outline, role_of(node), node->id, node->op, &node->outline));
-    if (role_of(node) == KILN_OUTLINE_CONSTANT && kiln_uff_dtype(node)) {
+    if (role_of(node) == KILN_OUTLINE_CONSTANT && kiln_uff_dtype(node, "dtype")) {
         kiln_view view;
         kiln_value *value;
         KILN_TRY_NOTE(kiln_uff_constant(node, &view), "node '%s'", node->id);

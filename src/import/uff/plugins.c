@@ -8,6 +8,10 @@ static bool has_field(const kiln_uff_node *node, const char *name) {
     return kiln_uff_field_of(node, name)->kind != KILN_UFF_EMPTY;
 }
 
+bool kiln_uff_makes_anchors(const kiln_uff_node *node) {
+    return !strcmp(node->op, "_GridAnchor_TRT") || !strcmp(node->op, "_GridAnchorRect_TRT");
+}
+
 static bool is_unknown(const kiln_uff_node *node) {
     return node && *node->op == '_' && !kiln_custom_exists(node->op + 1);
 }
@@ -36,8 +40,7 @@ static void modernise_nms(kiln_uff_model *model, kiln_uff_node *nms) {
         }
         if (!is_unknown(part) || !part->inputs.count) continue;
         const kiln_uff_node *first = kiln_uff_find(model, part->inputs.at[0]);
-        bool joins_anchors = first && has_field(first, "featureMapShapes");
-        part->op = joins_anchors && has_field(part, "axis") ? "Concat" : "_FlattenConcat_TRT";
+        part->op = first && has_field(first, "featureMapShapes") ? "Concat" : "_FlattenConcat_TRT";
     }
 }
 
@@ -47,7 +50,7 @@ void kiln_uff_modernise_plugins(kiln_uff_model *model) {
         if (is_unknown(node) && has_field(node, "featureMapShapes")) node->op = "_GridAnchor_TRT";
         if (is_unknown(node) && has_field(node, "maxTotalDetections")) modernise_nms(model, node);
         /* Its inputs are never read. Configs leave whatever the replaced nodes had. */
-        if (!strncmp(node->op, "_GridAnchor", 11)) node->inputs.count = 0;
+        if (kiln_uff_makes_anchors(node)) node->inputs.count = 0;
     }
 }
 
@@ -71,6 +74,17 @@ static kiln_attribute attribute_of(kiln_uff_writer *w, const kiln_uff_field *fie
     bool is_one = field->kind != KILN_UFF_INTS && field->ints.count == 1;
     return (kiln_attribute){name, is_one ? KILN_ATTRIBUTE_INT : KILN_ATTRIBUTE_INTS, field->ints.at,
                             field->ints.count};
+}
+
+/* The Object Detection API gives offsets as [N, P, 1, 4] and scores as [N, P, C]. That tells them
+ * apart when there are four classes. */
+static bool joins_offsets(kiln_uff_writer *w, const char *input) {
+    const kiln_uff_node *node = kiln_uff_find(w->model, input);
+    if (node && !strcmp(node->op, "Squeeze")) node = kiln_uff_find(w->model, node->inputs.at[0]);
+    if (!node || strcmp(node->op, "_FlattenConcat_TRT") != 0 || !node->inputs.count) return false;
+    kiln_shape part =
+        kiln_uff_type(w, kiln_uff_find(w->model, node->inputs.at[0])->outputs.at[0]).shape;
+    return part.rank == 4 && part.dims[2] == 1 && part.dims[3] == 4;
 }
 
 static bool fits_order(const double *sizes, const int64_t *order, double classes, double box_sets) {
@@ -99,6 +113,7 @@ static bool correct_order(kiln_uff_writer *w, const char *const *inputs, int64_t
     if (fits_order(sizes, order, classes, box_sets)) return false;
     int found = 0;
     for (size_t i = 0; i < KILN_COUNT_OF(orders); i++) {
+        if (classes == 4 && !joins_offsets(w, inputs[orders[i][0]])) continue;
         if (orders[i][2] != anchors || !fits_order(sizes, orders[i], classes, box_sets)) continue;
         memcpy(out_order, orders[i], sizeof orders[i]);
         found++;

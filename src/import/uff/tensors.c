@@ -23,6 +23,13 @@ static const char *write_shape(kiln_uff_writer *w) {
     return kiln_uff_cast(w, UFF_OP(w, "Shape", kiln_uff_input_at(w, 0)), KILN_I32);
 }
 
+/* NVIDIA's converter does not know this one, and copies its attributes. */
+static const char *write_cast(kiln_uff_writer *w) {
+    kiln_dtype to = kiln_uff_dtype(w->node, "DstT");
+    if (!to) return kiln_uff_fail(w, "the file does not say what type it gives");
+    return kiln_uff_cast(w, kiln_uff_input_at(w, 0), to);
+}
+
 static const char *indices_at(kiln_uff_writer *w, size_t index) {
     return kiln_uff_cast(w, kiln_uff_input_at(w, index), KILN_I64);
 }
@@ -79,14 +86,31 @@ static const char *write_expand_dims(kiln_uff_writer *w) {
     return expanded(w, kiln_uff_input_at(w, 0));
 }
 
+/* The plugin whose anchors a Concat joins, or NULL. Where a config missed TensorFlow's own join,
+ * that one reads the plugin and the config's join of it, and has another axis. */
+static const kiln_uff_node *joined_anchors(const kiln_uff_writer *w) {
+    const kiln_uff_node *anchors = NULL;
+    for (size_t i = 0; i < w->node->inputs.count; i++) {
+        const kiln_uff_node *source = kiln_uff_find(w->model, w->node->inputs.at[i]);
+        if (!strcmp(source->op, "Concat") && source->inputs.count == 1) {
+            source = kiln_uff_find(w->model, source->inputs.at[0]);
+        }
+        if (!kiln_uff_makes_anchors(source) || (anchors && anchors != source)) return NULL;
+        anchors = source;
+    }
+    return anchors;
+}
+
 /* The file cannot name a plugin's later outputs, so an input stands for them all. */
 static const char *write_join(kiln_uff_writer *w) {
+    const kiln_uff_node *anchors = joined_anchors(w);
+    if (anchors) return UFF_OP_WITH(w, "Concat", anchors->outputs, UFF_INT("axis", 2));
     KILN_VEC(const char *) parts = {0};
-    for (size_t i = 0; i < w->node->inputs.count && *kiln_uff_input_at(w, i); i++) {
+    bool stacks = !strcmp(w->node->op, "Stack");
+    for (size_t i = 0; i < w->node->inputs.count; i++) {
         kiln_strings outputs = kiln_uff_find(w->model, w->node->inputs.at[i])->outputs;
         for (size_t k = 0; k < outputs.count; k++) {
-            const char *x =
-                strcmp(w->node->op, "Stack") != 0 ? outputs.at[k] : expanded(w, outputs.at[k]);
+            const char *x = stacks ? expanded(w, outputs.at[k]) : outputs.at[k];
             if (!KILN_PUSH(&w->model->arena, &parts, x) && !w->error)
                 w->error = kiln_out_of_memory();
         }
@@ -151,5 +175,6 @@ const kiln_uff_rule kiln_uff_tensor_rules[] = {
     {"Stack", write_join},
     {"StridedSlice", write_strided_slice},
     {"Transpose", write_transpose},
+    {"_Cast", write_cast},
     {0},
 };

@@ -60,6 +60,7 @@ extern const kiln_uff_rule kiln_uff_layer_rules[], kiln_uff_tensor_rules[];
 /* plugins.c. Gives the nodes of the configs for TensorRT 4 their plugins' names and fields. */
 void kiln_uff_modernise_plugins(kiln_uff_model *model);
 kiln_uff_rule_fn kiln_uff_write_plugin;
+bool kiln_uff_makes_anchors(const kiln_uff_node *node);
 /* inputs.c. `given` is NULL unless the caller registered the input. */
 const char *kiln_uff_write_input(kiln_uff_writer *w, const kiln_uff_input *given,
                                  const kiln_shape_request *hint, kiln_tensor *out_port);
