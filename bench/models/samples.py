@@ -1,6 +1,8 @@
 """Real pictures, text and speech to check trained models on."""
 
+import itertools
 import wave
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -29,8 +31,33 @@ def photographs(batch: int, height: int = 224, width: int = 224) -> np.ndarray:
         margin = 16 * round_
         box = (margin, margin, image.width - margin, image.height - margin)
         pictures.append(np.asarray(image.resize((width, height), box=box)) / 255)
-    normalised = (np.stack(pictures) - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
+    return normalise(np.stack(pictures))
+
+
+def normalise(pictures: np.ndarray) -> np.ndarray:
+    normalised = (pictures - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
     return np.ascontiguousarray(normalised.transpose(0, 3, 1, 2), np.float32)
+
+
+def crops(names: Sequence[str], count: int) -> Iterator[np.ndarray]:
+    """Seeded squares from scikit-image's and scikit-learn's photographs, each a batch of one."""
+    import skimage.data
+    import sklearn.datasets
+    from PIL import Image
+
+    def load(name: str) -> Image.Image:
+        is_file = name.endswith(".jpg")
+        data = (
+            sklearn.datasets.load_sample_image(name) if is_file else getattr(skimage.data, name)()
+        )
+        return Image.fromarray(data[0] if isinstance(data, tuple) else data).convert("RGB")
+
+    images, rng = list(map(load, names)), np.random.default_rng(0)
+    for image in itertools.islice(itertools.cycle(images), count):
+        side = int(min(image.size) * rng.uniform(0.35, 1))
+        left, top = (int(rng.integers(size - side + 1)) for size in image.size)
+        crop = image.resize((224, 224), box=(left, top, left + side, top + side))
+        yield normalise(np.asarray(crop)[None] / 255)
 
 
 def tokens(model: str, batch: int, repeats: int = 1) -> dict[str, np.ndarray]:

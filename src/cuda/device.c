@@ -157,7 +157,6 @@ void kiln_cuda_close(kiln_device *device) {
         kiln_cu.cuStreamDestroy(device->upload_stream);
         kiln_cuda_pop_context();
     }
-    if (device->holds_primary_context) kiln_cu.cuDevicePrimaryCtxRelease(device->handle);
     pthread_mutex_destroy(&device->lock);
     kiln_arena_free(&device->arena);
     free(device);
@@ -165,8 +164,9 @@ void kiln_cuda_close(kiln_device *device) {
 
 kiln_error *kiln_cuda_push_context(kiln_device *device) {
     if (!device->context) {
+        /* It is never released, as with NVIDIA's runtime: the next engine would have to wait some
+         * hundred milliseconds for a new one. */
         KILN_TRY(KILN_CU(cuDevicePrimaryCtxRetain, &device->context, device->handle));
-        device->holds_primary_context = true;
     }
     KILN_TRY(KILN_CU(cuCtxPushCurrent, device->context));
     if (device->upload_stream) return NULL;

@@ -22,7 +22,6 @@ struct kiln_device {
     pthread_mutex_t lock;
     kiln_arena arena;
     void *context; /* NULL until the first session, unless the caller had one. */
-    bool holds_primary_context;
     void *upload_stream;
     /* The best kernels are compiled as plans need them: during a build, and when the engine's own
      * are of no use. */

@@ -59,7 +59,7 @@ long stand_in_fail_after(long count) {
 }
 
 long stand_in_live_objects(void) {
-    return live_objects + primary.references;
+    return live_objects;
 }
 
 /* Objects are never freed, so that a stale handle is always recognised. */

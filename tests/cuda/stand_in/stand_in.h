@@ -14,7 +14,7 @@ long stand_in_calls(const char *prefix);
 /* Makes the call that is `count` calls from now fail, of those that can. Negative: none. Returns
  * the calls that were left of the last such request, which is negative if it took effect. */
 long stand_in_fail_after(long count);
-/* Allocations, modules, streams, events, graphs and references to the primary context. */
+/* Allocations, modules, streams, events and graphs. */
 long stand_in_live_objects(void);
 /* The most launches of the last instantiated graph that depend on one and the same launch. */
 size_t stand_in_widest_fork(void);
