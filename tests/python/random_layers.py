@@ -87,6 +87,12 @@ class Layers:
             y = self.op("Mul", y, self.input(self.pick(1, filters), *[1] * rank))
         self.end_picture(self.activated(y), filters, rank)
 
+    def grouped(self):
+        group, (sizes, window) = self.pick(4, 6, 16), self.window(2)
+        channels, filters = group * self.pick(2, 4, 12), group * self.pick(4, 6, 8)
+        y = self.conv(self.input(channels, *sizes), channels, filters, group=group, **window)
+        self.end_picture(self.activated(y), filters)
+
     def depthwise(self):
         channels, (sizes, window) = self.pick(5, 6, 24, 72), self.window(2)
         y = self.conv(self.input(channels, *sizes), channels, channels, group=channels, **window)
@@ -223,6 +229,7 @@ class Layers:
 
 KINDS = (
     "convolution",
+    "grouped",
     "depthwise",
     "transposed",
     "residual",

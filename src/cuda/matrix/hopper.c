@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/integer.h"
+#include "cuda/matrix/groups.h"
 #include "cuda/matrix/source.h"
 #include "cuda/scalar.h"
 
@@ -25,28 +26,6 @@ typedef struct problem_arguments {
     kiln_cuda_divider squares_across, squares_down;
     term_arguments terms[2];
 } problem_arguments;
-
-/* Grouped weights, widened with zeroes to all the channels that each tile of filters reads. */
-typedef struct widened_weights {
-    const uint16_t *source;
-    int64_t filters, groups, taps, channels, columns, width;
-} widened_weights;
-
-static void widen_groups(const void *key, void *out) {
-    const widened_weights *w = key;
-    uint16_t *to = out;
-    int64_t group_filters = w->filters / w->groups;
-    memset(to, 0, (size_t)(w->filters * w->taps * w->width) * sizeof *to);
-    for (int64_t filter = 0; filter < w->filters; filter++) {
-        int64_t first =
-            kiln_hopper_first_channel(filter / w->columns * w->columns, group_filters, w->channels);
-        int64_t offset = filter / group_filters * w->channels - first;
-        for (int64_t line = filter * w->taps; line < (filter + 1) * w->taps; line++) {
-            memcpy(to + line * w->width + offset, w->source + line * w->channels,
-                   (size_t)w->channels * sizeof *to);
-        }
-    }
-}
 
 typedef struct byte_filters {
     const int8_t *source;
@@ -77,10 +56,7 @@ static kiln_cuda_buffer weight_buffer(const kiln_hopper_layout *layout,
                                 (size_t)weight_bytes(term));
     }
     if (product->groups == 1) return kiln_cuda_slot(product->weights);
-    widened_weights key = {
-        product->weights->view.data, product->filters,     product->groups, product->taps,
-        product->channels,           layout->tile.columns, term->width};
-    return kiln_cuda_derive(recipe, widen_groups, &key, sizeof key, (size_t)weight_bytes(term));
+    return kiln_widened_weights(product, layout->tile.columns, recipe);
 }
 
 /* A tensor, innermost axis first. Pitches are in elements, from axis 1 on. */

@@ -58,8 +58,6 @@ bool kiln_hopper_can_stage(const kiln_hopper_problem *problem);
 /* False if the variant does not fit. The layout points into `problem`. */
 bool kiln_hopper_lay_out(const kiln_cuda_target *target, const kiln_hopper_problem *problem,
                          kiln_variant variant, kiln_hopper_layout *out);
-/* The first input channel of the tile that starts at filter `column`. */
-int64_t kiln_hopper_first_channel(int64_t column, int64_t group_filters, int64_t group_channels);
 
 void kiln_hopper_list(const kiln_cuda_target *target, const kiln_step *step, kiln_shortlist *out);
 void kiln_hopper_list_chained(const kiln_cuda_target *target, const kiln_step *step,

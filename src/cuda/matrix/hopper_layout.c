@@ -2,6 +2,7 @@
 #include <assert.h>
 
 #include "base/integer.h"
+#include "cuda/matrix/groups.h"
 #include "cuda/matrix/hopper.h"
 
 const kiln_hopper_tile kiln_hopper_tiles[] = {
@@ -127,21 +128,6 @@ bool kiln_hopper_problem_of(const kiln_cuda_target *target, const kiln_step *ste
     return true;
 }
 
-int64_t kiln_hopper_first_channel(int64_t column, int64_t group_filters, int64_t group_channels) {
-    return column / group_filters * group_channels / 8 * 8;
-}
-
-static int64_t tile_channels(const kiln_product *product, int columns) {
-    if (product->groups == 1) return product->channels;
-    int64_t group_filters = product->filters / product->groups, widest = 0;
-    for (int64_t column = 0; column < product->filters; column += columns) {
-        int64_t end = kiln_ceil_div(kiln_min(column + columns, product->filters), group_filters);
-        int64_t first = kiln_hopper_first_channel(column, group_filters, product->channels);
-        widest = kiln_max(widest, end * product->channels - first);
-    }
-    return kiln_ceil_div(widest, 8) * 8;
-}
-
 /* Beside its depth, a step costs about as much as 24 channels for its loads, or 4 with patches. */
 static int choose_depth(const kiln_hopper_layout *layout) {
     int best = 0;
@@ -165,7 +151,7 @@ static void lay_out_terms(const kiln_hopper_problem *problem, kiln_hopper_layout
     for (int i = 0; i < out->term_count; i++) {
         kiln_hopper_term *term = &out->terms[i];
         term->product = i ? problem->shortcut : out->is_chained ? problem->inner : problem->product;
-        term->width = tile_channels(&term->product, out->tile.columns);
+        term->width = kiln_tile_channels(&term->product, out->tile.columns);
     }
     out->depth = choose_depth(out);
     for (int i = 0; i < out->term_count; i++) {

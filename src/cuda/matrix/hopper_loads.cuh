@@ -21,7 +21,7 @@ DEVICE void fill_stages(const problem &p, const shared_layout &shared, const ter
     }
 }
 
-/* Grouped weights are widened to all the channels from here on: see hopper.c. */
+/* Grouped weights are widened to all the channels from here on: see groups.h. */
 DEVICE u32 first_channel_of(const problem &p, const tile &at) {
     return at.column / p.group_filters * p.group_channels & ~7u;
 }

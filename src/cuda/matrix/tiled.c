@@ -4,6 +4,7 @@
 #include "base/integer.h"
 #include "cuda/matrix/epilogue.h"
 #include "cuda/matrix/families.h"
+#include "cuda/matrix/groups.h"
 #include "cuda/matrix/source.h"
 
 typedef struct tile {
@@ -21,7 +22,7 @@ static const tile tiles[] = {
     {64, 128, 2, 2, 128, 3, 2},
 };
 
-enum { MAX_SPLIT = 16 };
+enum { MAX_SPLIT = 16, LEAST_GROUP_FILTERS = 16, MOST_JOINED_CHANNELS = 128 };
 
 /* The kernel's `axis` and `problem`. */
 typedef struct axis_arguments {
@@ -135,9 +136,34 @@ static double estimate(const kiln_cuda_target *target, const layout *l, int spli
     return waves * (steps * step + area / 8) + latency + (split > 1 ? 2000 + split * area / 16 : 0);
 }
 
+/* Joins narrow groups, so that tensor cores get whole blocks and loads whole runs. `out` has the
+ * joined ones. */
+static bool read_step(const kiln_cuda_target *target, const kiln_step *step, kiln_product *given,
+                      kiln_product *out) {
+    if (!kiln_quantised_product_of(step, given)) return false;
+    *out = *given;
+    if (!kiln_product_fits_tensor_cores(given, target) || kiln_product_reads_bytes(given) ||
+        !kiln_slot_is_constant(given->weights)) {
+        return true;
+    }
+    for (int64_t joined = 1; joined <= given->groups; joined++) {
+        int64_t channels = joined * given->channels;
+        if (channels > MOST_JOINED_CHANNELS) break;
+        if (given->groups % joined || channels % 8 ||
+            given->filters / given->groups * joined < LEAST_GROUP_FILTERS) {
+            continue;
+        }
+        out->groups /= joined;
+        out->channels = channels;
+        if (joined > 1) out->weight_pitch = out->taps * channels;
+        break;
+    }
+    return true;
+}
+
 static void list(const kiln_cuda_target *target, const kiln_step *step, kiln_shortlist *out) {
-    kiln_product product;
-    if (!kiln_quantised_product_of(step, &product)) return;
+    kiln_product given, product;
+    if (!read_step(target, step, &given, &product)) return;
     for (size_t i = 0; i < KILN_COUNT_OF(tiles); i++) {
         for (int split = 1; split <= MAX_SPLIT; split *= 2) {
             kiln_variant variant = {.tile = (uint8_t)i, .split = (uint8_t)split};
@@ -214,9 +240,9 @@ static void pass_problem(const kiln_product *product, const layout *l, int split
 
 static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln_variant variant,
                      kiln_cuda_recipe *recipe) {
-    kiln_product product;
+    kiln_product given, product;
     layout l;
-    if (!kiln_quantised_product_of(step, &product) || !lay_out(target, &product, variant, &l))
+    if (!read_step(target, step, &given, &product) || !lay_out(target, &product, variant, &l))
         return false;
     /* Partial sums take memory, and gain nothing once the tiles alone fill the card. */
     int split = l.tiles > 2L * target->multiprocessors ? 1 : variant.split;
@@ -227,7 +253,9 @@ static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln
                                    .shared_bytes = (uint32_t)l.shared_bytes};
     kiln_cuda_add_launch(recipe, "tiled_product", &geometry);
     kiln_cuda_pass_address(recipe, kiln_cuda_slot(product.input));
-    kiln_cuda_pass_address(recipe, kiln_cuda_slot(product.weights));
+    kiln_cuda_pass_address(recipe, product.groups == given.groups
+                                       ? kiln_cuda_slot(product.weights)
+                                       : kiln_widened_weights(&given, l.columns, recipe));
     kiln_cuda_pass_address(recipe, kiln_cuda_slot(product.bias));
     kiln_cuda_buffer partials = {0}, arrivals = {0};
     if (split > 1) {
