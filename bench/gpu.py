@@ -41,6 +41,7 @@ SIZES = {"unet": {"height": 512, "width": 512}}
 PEERS = ("torch.compile", "cuDNN")
 BUFFERS, ROUNDS, SECONDS_A_ROUND = 3, 3, 0.1
 TOLERANCE = 1e-2
+H100_CEILINGS = 798, 3.0  # A large cuBLAS product, and a copy.
 
 Run = Callable[[int], Sequence[torch.Tensor]]
 
@@ -49,6 +50,8 @@ Run = Callable[[int], Sequence[torch.Tensor]]
 class Case:
     model: str
     batch: int
+    gflop: float = 0
+    megabytes: float = 0
     milliseconds: dict[str, float] = field(default_factory=dict)
     errors: dict[str, float] = field(default_factory=dict)
 
@@ -86,6 +89,14 @@ def engine_run(engine: tensorkiln.Engine, feeds: list[list[torch.Tensor]]) -> Ru
     named = [dict(zip(names, feed, strict=True)) for feed in feeds]
     outputs = engine.run(named[0])
     return lambda index: list(engine.run(named[index], out=outputs).values())
+
+
+def least_work(engine: tensorkiln.Engine, ends: Sequence[torch.Tensor]) -> tuple[float, float]:
+    """GFLOP, and the MB of the inputs, outputs and weights. Tables are not read whole."""
+    facts = engine.inspect()
+    lookups = {node["name"] for node in facts["nodes"] if node["operator"] == "Gather"}
+    tables = sum(weight["bytes"] for weight in facts["weights"] if weight["node"] in lookups)
+    return facts["flop"] / 1e9, (facts["weight_bytes"] - tables + sum(x.nbytes for x in ends)) / 1e6
 
 
 def write_trace(runs: dict[str, Run], path: Path) -> None:
@@ -157,6 +168,8 @@ class Contest:
         self.case.errors = {
             name: self.error_of(run, expected.result()) for name, run in runs.items()
         }
+        ends = [*feeds[0], *runs["Kiln"](0)]
+        self.case.gflop, self.case.megabytes = least_work(engines.result()["Kiln"], ends)
         self.case.milliseconds = race(runs)
         if self.options.traces:
             write_trace(runs, self.options.traces / f"{self.case.model}-{self.case.batch}.json")
@@ -194,7 +207,7 @@ def measure(cases: Sequence[Case], options: argparse.Namespace) -> Iterator[Case
         yield result if isinstance(result, Case) else case
 
 
-def report(case: Case) -> bool:
+def report(case: Case, ceilings: Sequence[float]) -> bool:
     """Prints the case's rows, and returns whether Kiln ran and was right."""
     start = f"| {case.model} | {case.batch} |"
     if not case.milliseconds:
@@ -205,6 +218,8 @@ def report(case: Case) -> bool:
         lead = f"{best_peer / milliseconds:.2f}" if best_peer else ""
         figures = f"{milliseconds:.3f} | {lead} | {case.errors[name]:.1e}"
         print(f"{start} {name} | {figures} |", flush=True)
+    floor = max(case.gflop / ceilings[0], case.megabytes / ceilings[1] / 1000)
+    print(f"{start} Roofline: {case.gflop:.1f} GFLOP, {case.megabytes:.0f} MB | {floor:.3f} | | |")
     return all(error <= TOLERANCE for name, error in case.errors.items() if name not in PEERS)
 
 
@@ -220,6 +235,7 @@ def parse_options() -> argparse.Namespace:
     add("--peers", nargs="*", choices=PEERS, default=PEERS, help="default: both")
     add("--kernels", nargs="+", default=[], metavar="FAMILY", help="time these families too")
     add("--effort", type=int, help="Kiln's, from 0 to 3")
+    add("--ceilings", nargs=2, type=float, default=H100_CEILINGS, help="TFLOP/s and TB/s")
     add("--traces", type=Path, help="the folder for Chrome traces of the kernels")
     add("--models", type=Path, help="the folder that keeps the exported models")
     add("--jobs", type=int, default=os.cpu_count(), help="cases to compile at once")
@@ -239,7 +255,7 @@ def main() -> int:
         options.models.mkdir(parents=True, exist_ok=True)
         for first in range(0, len(cases), options.jobs):
             for case in measure(cases[first : first + options.jobs], options):
-                all_passed &= report(case)
+                all_passed &= report(case, options.ceilings)
                 results.append(asdict(case))
                 if options.json:
                     options.json.write_text(json.dumps(results, indent=1))
