@@ -83,8 +83,9 @@ typedef struct group {
 static const group groups[] = {
     {"explicitBatch explicitPrecision stronglyTyped noTF32 precisionConstraints directIO threads "
      "useCudaGraph separateProfileRun includeDataTransfers profilingVerbosity versionCompatible vc "
-     "hardwareCompatibilityLevel timeDeserialize timeRefit",
+     "hardwareCompatibilityLevel",
      "it always works that way"},
+    {"timeDeserialize timeRefit", "loading and refitting are always timed"},
     {"timingCacheFile noBuilderCache noCompilationCache",
      "it keeps timings and kernels on disk by itself"},
     {"avgTiming minTiming heuristic tacticSources maxTactics tilingOptimizationLevel "

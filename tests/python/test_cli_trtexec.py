@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tensorkiln
-from support import KILN, assert_close, make_model, node, random, reference
+from support import KILN, ROOT, assert_close, make_model, node, random, reference
 
 QUICK = "--duration=0", "--warmUp=0"
 RANGE = [f"--{k}Shapes=input_1:0:{n}x8x8x3" for k, n in (("min", 1), ("opt", 8), ("max", 32))]
@@ -165,3 +165,11 @@ def test_a_link_named_trtexec(tmp_path):
     assert "--optShapes" in subprocess.run(["./trtexec"], check=True, **options).stdout
     done = subprocess.run(["./trtexec", "--loadEngine=theirs.plan"], check=False, **options)
     assert done.returncode == 1 and "TensorRT engine" in done.stderr and "ONNX" in done.stderr
+
+
+def test_the_manual_lists_every_flag(kiln):
+    text, manual = kiln("trtexec").stdout, (ROOT / "docs" / "tensorrt.md").read_text()
+    names = re.findall(r"^  --(\w+)", text, re.MULTILINE)
+    for group in text.split("\n\n")[3:]:
+        names += group.split("\n", 1)[1].split()
+    assert [name for name in names if f"`--{name}`" not in manual] == ["help"]

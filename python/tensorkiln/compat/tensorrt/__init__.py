@@ -162,3 +162,12 @@ from ._values import (
 __version__ = "10.16.0.0+kiln"
 
 float32, float16, int8, int32, bool, uint8, fp8, bfloat16, int64, int4, fp4 = list(DataType)
+
+
+def __getattr__(name: str) -> object:
+    way_out = "docs/tensorrt.md lists what is refused"
+    if name.startswith("IPlugin"):
+        way_out = "Kiln's plugins are written in C, against kiln/plugin.h"
+    if name.startswith("Caffe"):
+        way_out = "convert a Caffe model to ONNX"
+    raise AttributeError(f"{__name__} has no {name}; {way_out}")

@@ -205,7 +205,7 @@ class _Build:
             dtype = layer.precision or (None if is_cast else layer._output_types.get(0))
             if dtype not in _PRECISIONS or (dtype == DataType.FLOAT and not flags):
                 continue
-            if dtype == DataType.FLOAT or _F[_PRECISIONS[dtype].upper()] in flags:
+            if dtype == DataType.FLOAT or BuilderFlag[_PRECISIONS[dtype].upper()] in flags:
                 self.rules[layer.name] = _PRECISIONS[dtype]
             else:
                 self.builder._warn(f"a layer's precision {dtype} has no effect without its flag")
@@ -223,7 +223,7 @@ class _Build:
                 return handle
         lines = cache.decode("utf-8", "surrogateescape").splitlines()
         lines = _calibration.rename_tensors(lines, {x.name: value for x, value in values.items()})
-        lines = [line for line in lines if line.rpartition(":")[0] not in given]
+        lines = [line for line in lines if _calibration.tensor_of(line) not in given]
         if lines or given:
             ranges = [_calibration.range_line(*item) for item in given.items()]
             text = "\n".join([*(lines or ["TRT-0-MinMaxCalibration"]), *ranges, ""])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -90,6 +91,11 @@ def range_line(name: str, dynamic_range: tuple[float, float]) -> str:
     return f"{name}: {int(scale.view(np.uint32)):08x}"
 
 
+def tensor_of(line: str) -> str:
+    """Beside a tensor's own line, Kiln writes NAME#low and NAME#high, also for each channel."""
+    return re.sub(r"#(low|high)\d*$", "", line.rpartition(":")[0])
+
+
 def rename_tensors(lines: Sequence[str], names: Mapping[str, str]) -> list[str]:
-    parts = (line.rpartition(":") for line in lines)
-    return [names.get(name, name) + colon + scale for name, colon, scale in parts]
+    pairs = ((tensor_of(line), line) for line in lines)
+    return [names.get(name, name) + line[len(name) :] for name, line in pairs]

@@ -68,7 +68,7 @@ class ICudaEngine(Reporter):
         self._shape_inputs = {self._names.index(x) for p in self._value_profiles for x in p}
         self.name = self._notes.get("name", "Unnamed Network 0")
         batch = self._notes.get("max_batch_size")
-        if not batch and self._description["format"] == "UFF":
+        if not batch and self._description["format"] == "UFF" and ports.inputs:
             batch = max(self._profile(0, 0)[2][0], 1)
         self.has_implicit_batch_dimension, self.max_batch_size = bool(batch), batch or 1
         self.num_io_tensors = len(self._names)

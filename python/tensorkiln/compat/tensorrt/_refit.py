@@ -129,11 +129,9 @@ class OnnxParserRefitter(ErrorList):
     def _take(self, model: bytes, path: str | None) -> None:
         old, new = self._refitter._network, Network()
         new.parse(model, path)
-        for node in new.layers():
-            if node.op == "Constant" and not np.array_equal(
-                old.value(node.outputs[0]),
-                new.value(node.outputs[0]),  # type: ignore[arg-type]
-            ):
+        for node in (node for node in new.layers() if node.op == "Constant"):
+            before, after = (np.asarray(side.value(node.outputs[0])) for side in (old, new))
+            if not np.array_equal(before, after):
                 raise UnsupportedError(
                     f"the Constant '{node.name}' differs, and is no named weight; use `kiln refit`"
                 )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import operator
 from collections.abc import Iterable
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 
 from ... import _arrays
 from ..._errors import UnsupportedError
-from ..._native import lib
+from ..._native import ffi, lib
 from ._enums import DataType
 
 _Self = TypeVar("_Self")
@@ -60,8 +59,8 @@ def volume(iterable: Iterable[int]) -> int:
 
 def array_at(address: int, dtype: DataType, shape: Shape) -> NDArray[Any]:
     """The host memory at `address`, not copied."""
-    memory = (ctypes.c_char * int(volume(shape) * dtype.itemsize)).from_address(address)
-    return np.frombuffer(memory, nptype(dtype)).reshape(shape)
+    memory = ffi.buffer(ffi.cast("char *", address), int(volume(shape) * dtype.itemsize))
+    return np.ndarray(shape, nptype(dtype), memory)
 
 
 class Scoped:

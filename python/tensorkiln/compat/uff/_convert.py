@@ -142,11 +142,11 @@ class Converter:
         names = []
         for edge in (edge for edge in node.input if not edge.startswith("^")):
             for _ in self._source:
-                source = self._source.get(producer_of(edge))
-                if source is None:
+                if producer_of(edge) not in self._source:
                     raise ModelError(
                         f"node '{node.name}' reads '{edge}', which is not in the graph"
                     )
+                source = self._source[producer_of(edge)]
                 if source.op not in _IDENTITIES or not source.input:
                     break
                 edge = source.input[0]
