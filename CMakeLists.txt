@@ -34,6 +34,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 if(KILN_RUN_ONLY)
   file(GLOB_RECURSE builder_sources src/import/*.c src/passes/*.c src/quant/*.c src/api/build*.c
        src/api/describe_model.c)
+  list(FILTER builder_sources EXCLUDE REGEX outline_labels)
   list(REMOVE_ITEM sources ${builder_sources})
 endif()
 add_library(kiln_objects OBJECT ${sources})

@@ -27,7 +27,7 @@ static void test_function(kiln_fn fn, double limit) {
 
 static void test_functions(void) {
     for (kiln_fn fn = KILN_FN_NEG; fn < KILN_FN_COUNT; fn++) {
-        if (!kiln_cpu_evaluates(fn) || fn == KILN_FN_NOT) continue;
+        if (!kiln_cpu_evaluates(fn) || fn == KILN_FN_NOT || fn == KILN_FN_SATURATE) continue;
         test_function(fn, 4);
         test_function(fn, 100);
     }

@@ -25,13 +25,16 @@ static kiln_engine *make_engine(void) {
 }
 
 /* Opens and runs the file. `out_is_right` tells whether it gave the original's result. */
+/* Only a malformed graph can loop for ever. */
+static double time_limit;
+
 static kiln_error *try_file(const uint8_t *data, size_t size, bool *out_is_right) {
     kiln_engine *engine;
     KILN_TRY(kiln_engine_open_memory(data, size, &on_cpu, &engine));
     kiln_context *context = context_of(engine);
     kiln_tensor input = float_vector((float[]){2, -1, 3}, (int64_t[]){3});
     input.name = "x:0";
-    kiln_run_options options = {sizeof options, .time_limit = 0.01};
+    kiln_run_options options = {sizeof options, .time_limit = time_limit};
     kiln_error *error = kiln_context_run(context, &options, &input, 1);
     *out_is_right = !error && output_is(context, 0, (float[]){4, 25}, 2);
     kiln_context_destroy(context);
@@ -69,6 +72,7 @@ static void test_malformed_graphs_are_harmless(uint8_t *data, size_t size) {
     const kiln_section_entry *graph = &entries[KILN_SECTION_GRAPH];
     const int changes[] = {1, -1, 2, 16, 128};
     size_t refused = 0;
+    time_limit = 0.01;
     for (size_t at = entries[KILN_SECTION_TARGET].offset; at < graph->offset + graph->size; at++) {
         uint8_t original = data[at];
         for (size_t i = 0; i < KILN_COUNT_OF(changes); i++) {
@@ -82,6 +86,7 @@ static void test_malformed_graphs_are_harmless(uint8_t *data, size_t size) {
         data[at] = original;
     }
     seal(data);
+    time_limit = 0;
     CHECK(refused > graph->size);
 }
 

@@ -91,6 +91,31 @@ def test_sequences_of_unequal_parts(device):
     compare(model, *({"x": random(2, n)} for n in (4, 11)), device=device)
 
 
+def test_parts_of_size_one_have_known_shapes(device):
+    """How TorchScript exports repeat_interleave."""
+    steps = [
+        node("SequenceAt", "counts turn", "count"),
+        node("Concat", "count one", "shape", axis=0),
+        node("SequenceAt", "rows turn", "row"),
+        node("Expand", "row shape", "repeated"),
+        node("SequenceInsert", "before repeated", "after"),
+        node("Identity", "going", "go_on"),
+    ]
+    body = make_graph(steps, {"turn": COUNT, "going": FLAG, "before": None}, "go_on after")
+    nodes = [
+        node("Shape", "repeats", "length"),
+        node("ConstantOfShape", "length", "ones", value=helper.make_tensor("", 7, [1], [1])),
+        node("SplitToSequence", "repeats ones", "counts"),
+        node("SplitToSequence", "x ones", "rows"),
+        node("SequenceEmpty", "", "none"),
+        node("Loop", ["length", "", "none"], "parts", body=body),
+        node("ConcatFromSequence", "parts", "y", axis=0),
+    ]
+    model = make_model(nodes, {"x": ["n", 3], "repeats": (np.int64, ["n"])}, "y", ONE)
+    feeds = ({"x": random(len(n), 3), "repeats": np.int64(n)} for n in ([2], [1, 0, 4]))
+    compare(model, *feeds, device=device)
+
+
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
 @pytest.mark.parametrize(
     ("op", "gates", "attributes"),

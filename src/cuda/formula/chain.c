@@ -15,6 +15,7 @@ int kiln_chain_operand_count(const kiln_step *step) {
     case KILN_OP_EXPAND:
     case KILN_OP_SLICE: return 1;
     case KILN_OP_ELEMENTWISE:
+        return kiln_fn_arity(((const kiln_elementwise_attrs *)step->node->attrs)->fn);
     case KILN_OP_POINTWISE:
     case KILN_OP_CONCAT: return step->node->input_count;
     default: return -1;

@@ -40,7 +40,8 @@ DEVICE u32 input_place(u32 row, u32 term) {
 /* A lane sums two columns of every eight lines. Weights lie in the order that makes SPAN of those
  * neighbours, so that results leave straight from the registers. */
 DEVICE u32 column_in_line(u32 line) {
-    return line / (4 * SPAN) * (4 * SPAN) + line / 2 % 4 * SPAN + line % (4 * SPAN) / 8 * 2 + line % 2;
+    return line / (4 * SPAN) * (4 * SPAN) + line / 2 % 4 * SPAN + line % (4 * SPAN) / 8 * 2 +
+           line % 2;
 }
 
 DEVICE u32 weight_place(u32 column, u32 term) {

@@ -105,7 +105,8 @@ struct loader {
 #if WINDOW_RANK
         load_windows(p, windows, at.input, k, stage);
 #elif TRANSPOSES_INPUT
-        load_transposed<false, INPUT_RUN>(at.input, p.input_pitch, at.row, p.rows, k, p.depth, stage);
+        load_transposed<false, INPUT_RUN>(at.input, p.input_pitch, at.row, p.rows, k, p.depth,
+                                          stage);
 #else
         load_lines<false, INPUT_RUN>(at.input, p.input_pitch, at.row, p.rows, k, p.depth, stage);
 #endif
@@ -113,9 +114,11 @@ struct loader {
 
     METHOD void start_weights(const problem &p, char *stage) const {
 #if TRANSPOSES_WEIGHTS
-        load_transposed<true, WEIGHT_RUN>(at.weights, p.weight_pitch, at.column, p.columns, k, p.depth, stage);
+        load_transposed<true, WEIGHT_RUN>(at.weights, p.weight_pitch, at.column, p.columns, k,
+                                          p.depth, stage);
 #else
-        load_lines<true, WEIGHT_RUN>(at.weights, p.weight_pitch, at.column, p.columns, k, p.depth, stage);
+        load_lines<true, WEIGHT_RUN>(at.weights, p.weight_pitch, at.column, p.columns, k, p.depth,
+                                     stage);
 #endif
     }
 

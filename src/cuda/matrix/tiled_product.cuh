@@ -45,7 +45,8 @@ struct factors {
         const u32 inputs = input_place(warp_row() + lane % 16, lane / 16 * HALF) ^ 32 * slice;
         const u32 weights =
             input_place(warp_column() + lane % 8 + lane / 16 * 8, lane / 8 % 2 * HALF) ^ 32 * slice;
-        UNROLL for (int i = 0; i < DOWN; i++) load_matrices(a[i], start + inputs + 16 * i * LINE_BYTES);
+        UNROLL for (int i = 0; i < DOWN; i++)
+            load_matrices(a[i], start + inputs + 16 * i * LINE_BYTES);
         UNROLL for (int j = 0; j < ACROSS / 2; j++) {
             load_matrices(b[j], start + weights + INPUT_BYTES + 16 * j * LINE_BYTES);
         }
@@ -67,7 +68,8 @@ DEVICE void multiply_stage(const char *stage, warp_sums &sums) {
     _Pragma("unroll 2") for (int k = 0; k < DEPTH; k += 4) {
         const char *inputs = stage + input_place(warp_row() + lane / 4, k);
         run a[2 * DOWN];
-        UNROLL for (int i = 0; i < 2 * DOWN; i++) a[i] = *(const run *)(inputs + 8 * i * LINE_BYTES);
+        UNROLL for (int i = 0; i < 2 * DOWN; i++) a[i] =
+            *(const run *)(inputs + 8 * i * LINE_BYTES);
         UNROLL for (int j = 0; j < 2 * ACROSS; j++) {
             const char *weights = stage + input_place(warp_column() + lane % 4 * 2 + j % 2, k);
             const run b = *(const run *)(weights + INPUT_BYTES + j / 2 * 8 * LINE_BYTES);

@@ -47,7 +47,8 @@ struct loader {
     }
 
     METHOD u32 place_of(int copy) const {
-        return first_place + (copy < INPUTS ? copy * STRIDE : ROWS + (copy - INPUTS) * STRIDE) * LINE_BYTES;
+        return first_place +
+               (copy < INPUTS ? copy * STRIDE : ROWS + (copy - INPUTS) * STRIDE) * LINE_BYTES;
     }
 
     METHOD void track_window(const problem &p, int copy, u32 row) {

@@ -32,14 +32,13 @@ typedef struct kiln_onnx_rule {
 } kiln_onnx_rule;
 
 /* Each table in rules/ ends with a zeroed rule. */
+/* clang-format off */
 #define KILN_ONNX_FAMILIES(X)                                                                      \
-    X(activation)                                                                                  \
-    X(arithmetic)                                                                                  \
-    X(attention)                                                                                   \
-    X(branch)                                                                                      \
-    X(conv) X(fused) X(fused_attention) X(generator) X(index) X(linear_attention) X(loop) X(loss)  \
-        X(matrix) X(norm) X(packing) X(pool) X(quantized) X(recurrent) X(reduce) X(reshape)        \
-            X(sample) X(select) X(sequence) X(signal) X(slice)
+    X(activation) X(arithmetic) X(attention) X(branch) X(conv) X(fused) X(fused_attention)         \
+    X(generator) X(index) X(linear_attention) X(loop) X(loss) X(matrix) X(norm) X(packing) X(pool) \
+    X(quantized) X(recurrent) X(reduce) X(reshape) X(sample) X(select) X(sequence) X(signal)     \
+    X(slice)
+/* clang-format on */
 #define KILN_ONNX_DECLARE_FAMILY(family) extern const kiln_onnx_rule kiln_onnx_##family##_rules[];
 KILN_ONNX_FAMILIES(KILN_ONNX_DECLARE_FAMILY)
 

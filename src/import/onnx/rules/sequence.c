@@ -127,6 +127,11 @@ static kiln_error *split_step(kiln_builder *b, void *user, kiln_value *const *pa
         out_results[2] = kiln_emit_gather(b, s->x, params[0], s->axis);
         return NULL;
     }
+    /* A Gather's shape is known where a Slice's, from a computed start, is not. */
+    if (!rank_of(s->sizes) && kiln_dim_is(kiln_type_element(&size->type, 0), 1)) {
+        out_results[2] = kiln_emit_gather(b, s->x, params[1], s->axis);
+        return NULL;
+    }
     kiln_slice_attrs attrs = {{1, {s->axis}}};
     kiln_value *step = kiln_emit_ints(b, (int64_t[]){1}, 1);
     out_results[2] = KILN_EMIT(b, &kiln_op_slice, &attrs, s->x, params[1], out_results[1], step);
@@ -142,6 +147,8 @@ static kiln_value *import_split(kiln_onnx_call *c) {
     kiln_value *count =
         kiln_emit_dim(b, rank_of(s.sizes) ? dim_at(s.sizes, 0) : dim_at(s.x, s.axis));
     if (!rank_of(s.sizes)) count = divide(b, sub_scalar(b, add(b, count, s.sizes), 1), s.sizes);
+    const kiln_node *repeat = kiln_producer_if(s.sizes, KILN_OP_EXPAND);
+    if (repeat && !rank_of(repeat->inputs[0])) s.sizes = repeat->inputs[0];
     kiln_value *start = kiln_emit_ints(b, (int64_t[]){0}, 1);
     kiln_ints known;
     if (!kiln_constant_ints(count, &known) || known.at[0] > MOST_UNROLLED_PARTS) {
