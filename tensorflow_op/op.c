@@ -1,12 +1,13 @@
-/* KilnEngineOp: runs the part of an engine that gives some of its outputs. Loading this library
- * registers it with TensorFlow. Saved graphs depend on its definition, which may only grow. */
+/* Loading this library registers two ops with TensorFlow. KilnOpenEngine opens an engine, and each
+ * KilnEngineOp after it runs the part that gives some of its outputs. Only one node reads the
+ * engine's bytes, because Grappler copies a constant for each reader.
+ *
+ * Saved graphs depend on the definitions, which may only grow. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "shared_engine.h"
 #include "tf_api.h"
-
-#define OP_NAME "KilnEngineOp"
 
 typedef struct names {
     char **at;
@@ -15,7 +16,6 @@ typedef struct names {
 
 typedef struct kernel {
     kiln_shared_engine *shared;
-    bool engine_is_path;
     names inputs, outputs; /* Of the engine's ports. */
 } kernel;
 
@@ -95,25 +95,31 @@ static bool read_names(tf_construction *node, const char *attr, names *out, tf_s
 
 static bool find_engine(tf_construction *node, kernel *k, tf_status *status) {
     char id[128] = {0};
-    unsigned char is_path;
-    kiln_tf.OpKernelConstruction_GetAttrBool(node, "engine_is_path", &is_path, status);
-    if (!is_ok(status)) return false;
-    k->engine_is_path = is_path;
     kiln_tf.OpKernelConstruction_GetAttrString(node, "engine_id", id, sizeof id - 1, status);
     if (!is_ok(status)) return false;
     k->shared = kiln_shared_engine_retain(id);
     return k->shared || out_of_memory(status);
 }
 
-static void *create(tf_construction *node) {
+static kernel *create(tf_construction *node, bool has_ports) {
     tf_status *status = kiln_tf.NewStatus();
     kernel *k = calloc(1, sizeof *k);
-    bool is_made = (k || out_of_memory(status)) && find_engine(node, k, status) &&
-                   read_names(node, "input_names", &k->inputs, status) &&
-                   read_names(node, "output_names", &k->outputs, status);
+    bool is_made = (k || out_of_memory(status)) && find_engine(node, k, status);
+    if (is_made && has_ports) {
+        is_made = read_names(node, "input_names", &k->inputs, status) &&
+                  read_names(node, "output_names", &k->outputs, status);
+    }
     if (!is_made) kiln_tf.OpKernelConstruction_Failure(node, status);
     kiln_tf.DeleteStatus(status);
     return k;
+}
+
+static void *create_opener(tf_construction *node) {
+    return create(node, false);
+}
+
+static void *create_runner(tf_construction *node) {
+    return create(node, true);
 }
 
 static void free_names(names list) {
@@ -130,7 +136,37 @@ static void destroy(void *argument) {
     free(k);
 }
 
-/* ---- Running it. TensorFlow may do so on several threads at once. ---- */
+/* ---- KilnOpenEngine. ---- */
+
+static bool open_from(const kernel *k, const tf_tensor *engine, tf_status *status) {
+    const void *data = kiln_tf.TensorData(engine);
+    bool is_path = kiln_tf.TensorType(engine) == TF_STRING;
+    if (kiln_tf.NumDims(engine) != (is_path ? 0 : 1)) {
+        return fail(status, TF_INVALID_ARGUMENT,
+                    "the engine must be one path, or a vector of bytes");
+    }
+    if (!is_path) {
+        kiln_engine_source bytes = {NULL, data, (size_t)kiln_tf.Dim(engine, 0)};
+        return check(kiln_shared_engine_open(k->shared, bytes), status);
+    }
+    char *path = strndup(kiln_tf.StringGetDataPointer(data), kiln_tf.StringGetSize(data));
+    if (!path) return out_of_memory(status);
+    kiln_error *error = kiln_shared_engine_open(k->shared, (kiln_engine_source){path});
+    free(path);
+    return check(error, status);
+}
+
+static void open_engine(void *argument, tf_call *call) {
+    tf_status *status = kiln_tf.NewStatus();
+    tf_tensor *engine = NULL;
+    kiln_tf.GetInput(call, 0, &engine, status);
+    if (!is_ok(status) || !open_from(argument, engine, status))
+        kiln_tf.OpKernelContext_Failure(call, status);
+    if (engine) kiln_tf.DeleteTensor(engine);
+    kiln_tf.DeleteStatus(status);
+}
+
+/* ---- KilnEngineOp. TensorFlow may run one kernel on several threads at once. ---- */
 
 typedef struct operand {
     tf_tensor *handle;
@@ -149,33 +185,18 @@ typedef struct run {
     bool *wanted;
 } run;
 
-static bool lease_from(run *r, const tf_string *string) {
-    kiln_engine_source source = {kiln_tf.StringGetDataPointer(string),
-                                 kiln_tf.StringGetSize(string), r->kernel->engine_is_path};
-    char *path = NULL;
-    if (source.is_path) {
-        source.data = path = strndup(source.data, source.size);
-        if (!path) return out_of_memory(r->status);
-    }
-    kiln_error *error = kiln_shared_engine_lease(r->kernel->shared, source, &r->lease);
-    free(path);
-    return check(error, r->status) && (r->lease || out_of_memory(r->status));
-}
-
 static bool lease_context(run *r) {
-    tf_tensor *engine = NULL;
-    kiln_tf.GetInput(r->call, 0, &engine, r->status);
-    if (!is_ok(r->status)) return false;
-    bool is_leased = kiln_tf.NumDims(engine) == 0
-                         ? lease_from(r, kiln_tf.TensorData(engine))
-                         : fail(r->status, TF_INVALID_ARGUMENT, "the engine must be one string");
-    kiln_tf.DeleteTensor(engine);
-    return is_leased;
+    if (!kiln_shared_engine_is_open(r->kernel->shared)) {
+        return fail(r->status, TF_FAILED_PRECONDITION,
+                    "it needs a control edge from its KilnOpenEngine node");
+    }
+    return check(kiln_shared_engine_lease(r->kernel->shared, &r->lease), r->status) &&
+           (r->lease || out_of_memory(r->status));
 }
 
 static bool read_input(run *r, int index) {
     operand *o = &r->operands[index];
-    kiln_tf.GetInput(r->call, 1 + index, &o->handle, r->status);
+    kiln_tf.GetInput(r->call, index, &o->handle, r->status);
     if (!is_ok(r->status)) return false;
     int rank = kiln_tf.NumDims(o->handle);
     o->shape = calloc((size_t)rank + 1, sizeof *o->shape);
@@ -219,7 +240,7 @@ static bool for_each(run *r, names list, bool (*step)(run *, int)) {
 
 static bool carry_out(run *r) {
     const names inputs = r->kernel->inputs, outputs = r->kernel->outputs;
-    if (kiln_tf.NumInputs(r->call) != 1 + inputs.count ||
+    if (kiln_tf.NumInputs(r->call) != inputs.count ||
         kiln_tf.NumOutputs(r->call) != outputs.count) {
         return fail(r->status, TF_INVALID_ARGUMENT, "it needs one name for each input and output");
     }
@@ -237,7 +258,7 @@ static bool carry_out(run *r) {
            for_each(r, outputs, write_output);
 }
 
-static void compute(void *argument, tf_call *call) {
+static void run_segment(void *argument, tf_call *call) {
     run r = {argument, call, kiln_tf.NewStatus()};
     if (!carry_out(&r)) kiln_tf.OpKernelContext_Failure(call, r.status);
     if (r.lease) kiln_shared_engine_give_back(r.kernel->shared, r.lease);
@@ -252,28 +273,51 @@ static void compute(void *argument, tf_call *call) {
     kiln_tf.DeleteStatus(r.status);
 }
 
-/* The kernel is a CPU one, wherever its engine runs: tensors come and go in host memory. A failure
- * here shows as an op that is not registered. */
-__attribute__((constructor)) static void register_op(void) {
-    static const char *const attrs[] = {"InT: list(type) >= 0",      "OutT: list(type) >= 1",
-                                        "engine_id: string",         "engine_is_path: bool",
-                                        "input_names: list(string)", "output_names: list(string)"};
-    if (!kiln_tf_find_api()) return;
-    tf_op_builder *op = kiln_tf.NewOpDefinitionBuilder(OP_NAME);
-    kiln_tf.OpDefinitionBuilderAddInput(op, "engine: string");
-    kiln_tf.OpDefinitionBuilderAddInput(op, "inputs: InT");
-    kiln_tf.OpDefinitionBuilderAddOutput(op, "outputs: OutT");
-    for (size_t i = 0; i < sizeof attrs / sizeof *attrs; i++)
-        kiln_tf.OpDefinitionBuilderAddAttr(op, attrs[i]);
-    /* An engine may draw random numbers, and folding it as a constant would open it at load. */
+/* ---- Registering. ---- */
+
+typedef struct definition {
+    const char *name, *input, *output, *attrs[6];
+    tf_create_fn *create;
+    tf_compute_fn *compute;
+} definition;
+
+static const definition definitions[] = {
+    {"KilnOpenEngine",
+     "engine: T",
+     NULL,
+     {"engine_id: string", "T: {string, uint8}"},
+     create_opener,
+     open_engine},
+    {"KilnEngineOp",
+     "inputs: InT",
+     "outputs: OutT",
+     {"engine_id: string", "InT: list(type) >= 0", "OutT: list(type) >= 1",
+      "input_names: list(string)", "output_names: list(string)"},
+     create_runner,
+     run_segment}};
+
+/* The kernels are CPU ones, wherever the engine runs: tensors come and go in host memory. */
+static void register_op(const definition *d, tf_status *status) {
+    tf_op_builder *op = kiln_tf.NewOpDefinitionBuilder(d->name);
+    kiln_tf.OpDefinitionBuilderAddInput(op, d->input);
+    if (d->output) kiln_tf.OpDefinitionBuilderAddOutput(op, d->output);
+    for (const char *const *attr = d->attrs; *attr; attr++)
+        kiln_tf.OpDefinitionBuilderAddAttr(op, *attr);
+    /* Neither may be folded or merged: one has an effect, and the other may draw random numbers. */
     kiln_tf.OpDefinitionBuilderSetIsStateful(op, true);
     kiln_tf.OpDefinitionBuilderSetShapeInferenceFunction(
         op, kiln_tf.ShapeInferenceContextSetUnknownShape);
-    tf_status *status = kiln_tf.NewStatus();
     kiln_tf.RegisterOpDefinition(op, status);
-    if (is_ok(status)) {
-        kiln_tf.RegisterKernelBuilder(
-            OP_NAME, kiln_tf.NewKernelBuilder(OP_NAME, "CPU", create, compute, destroy), status);
-    }
+    if (!is_ok(status)) return;
+    kiln_tf.RegisterKernelBuilder(
+        d->name, kiln_tf.NewKernelBuilder(d->name, "CPU", d->create, d->compute, destroy), status);
+}
+
+/* A failure here shows as an op that is not registered. */
+__attribute__((constructor)) static void register_ops(void) {
+    if (!kiln_tf_find_api()) return;
+    tf_status *status = kiln_tf.NewStatus();
+    for (size_t i = 0; i < sizeof definitions / sizeof *definitions; i++)
+        register_op(&definitions[i], status);
     kiln_tf.DeleteStatus(status);
 }

@@ -74,23 +74,35 @@ static int32_t thread_count(void) {
 static kiln_error *open_engine(kiln_engine_source source, kiln_engine **out_engine) {
     kiln_engine_options options = {sizeof options, .device = getenv("KILN_TF_DEVICE"),
                                    .log = log_notice, .threads = thread_count()};
-    return source.is_path ? kiln_engine_open(source.data, &options, out_engine)
-                          : kiln_engine_open_memory(source.data, source.size, &options, out_engine);
+    return source.path ? kiln_engine_open(source.path, &options, out_engine)
+                       : kiln_engine_open_memory(source.data, source.size, &options, out_engine);
 }
 
-kiln_error *kiln_shared_engine_lease(kiln_shared_engine *shared, kiln_engine_source source,
-                                     kiln_lease **out_lease) {
+kiln_error *kiln_shared_engine_open(kiln_shared_engine *shared, kiln_engine_source source) {
     pthread_mutex_lock(&shared->mutex);
     kiln_error *error = shared->engine ? NULL : open_engine(source, &shared->engine);
+    pthread_mutex_unlock(&shared->mutex);
+    return error;
+}
+
+bool kiln_shared_engine_is_open(kiln_shared_engine *shared) {
+    pthread_mutex_lock(&shared->mutex);
+    bool is_open = shared->engine;
+    pthread_mutex_unlock(&shared->mutex);
+    return is_open;
+}
+
+kiln_error *kiln_shared_engine_lease(kiln_shared_engine *shared, kiln_lease **out_lease) {
+    pthread_mutex_lock(&shared->mutex);
     kiln_lease *lease = *out_lease = shared->idle;
     if (lease) shared->idle = lease->next_idle;
     pthread_mutex_unlock(&shared->mutex);
-    if (error || lease) return error;
+    if (lease) return NULL;
 
     lease = calloc(1, sizeof *lease);
     if (!lease) return NULL;
     lease->engine = shared->engine;
-    error = kiln_context_create(lease->engine, &lease->context);
+    kiln_error *error = kiln_context_create(lease->engine, &lease->context);
     if (error) free(lease);
     if (!error) *out_lease = lease;
     return error;

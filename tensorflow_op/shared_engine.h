@@ -7,11 +7,11 @@
 
 typedef struct kiln_shared_engine kiln_shared_engine;
 
-/* An engine file's bytes, or its path with a NUL behind it. */
+/* An engine file's path, or else its bytes. */
 typedef struct kiln_engine_source {
-    const char *data;
+    const char *path;
+    const void *data;
     size_t size;
-    bool is_path;
 } kiln_engine_source;
 
 /* A context that serves one caller until it is given back. */
@@ -26,10 +26,13 @@ kiln_shared_engine *kiln_shared_engine_retain(const char *id);
 /* Accepts NULL. */
 void kiln_shared_engine_release(kiln_shared_engine *shared);
 
-/* Opens the engine from `source` unless it is open. With no error, *out_lease is NULL only if
- * memory ran out. */
+/* Does nothing if it is open. */
+KILN_MUST_USE kiln_error *kiln_shared_engine_open(kiln_shared_engine *shared,
+                                                  kiln_engine_source source);
+bool kiln_shared_engine_is_open(kiln_shared_engine *shared);
+
+/* For an open engine. With no error, *out_lease is NULL only if memory ran out. */
 KILN_MUST_USE kiln_error *kiln_shared_engine_lease(kiln_shared_engine *shared,
-                                                   kiln_engine_source source,
                                                    kiln_lease **out_lease);
 void kiln_shared_engine_give_back(kiln_shared_engine *shared, kiln_lease *lease);
 

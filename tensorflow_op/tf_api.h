@@ -21,11 +21,13 @@ typedef void *tf_create_fn(tf_construction *construction);
 typedef void tf_compute_fn(void *kernel, tf_call *call);
 typedef void tf_destroy_fn(void *kernel);
 
+enum { TF_STRING = 7 };
 enum {
     TF_OK = 0,
     TF_INVALID_ARGUMENT = 3,
     TF_NOT_FOUND = 5,
     TF_RESOURCE_EXHAUSTED = 8,
+    TF_FAILED_PRECONDITION = 9,
     TF_UNIMPLEMENTED = 12,
     TF_INTERNAL = 13,
     TF_DATA_LOSS = 15
@@ -48,8 +50,6 @@ enum {
     X(tf_kernel_builder *, NewKernelBuilder,                                                       \
       (const char *, const char *, tf_create_fn *, tf_compute_fn *, tf_destroy_fn *))              \
     X(void, RegisterKernelBuilder, (const char *, tf_kernel_builder *, tf_status *))               \
-    X(void, OpKernelConstruction_GetAttrBool,                                                      \
-      (tf_construction *, const char *, unsigned char *, tf_status *))                             \
     X(void, OpKernelConstruction_GetAttrSize,                                                      \
       (tf_construction *, const char *, int32_t *, int32_t *, tf_status *))                        \
     X(void, OpKernelConstruction_GetAttrString,                                                    \

@@ -128,6 +128,7 @@ def test_a_detector_becomes_one_node():
         "Placeholder",
         "Const",
         "KilnEngineOp",
+        "KilnOpenEngine",
         "Identity",
     }
     for got, want in zip(*(run(g, names, [pictures(1, 50, 70)]) for g in (converted, frozen))):

@@ -9,7 +9,7 @@ KILN_TF_API(DECLARE)
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters) */
 
-tf_kernel_builder shim_kernel;
+tf_kernel_builder shim_opener, shim_runner;
 
 tf_status *TF_NewStatus(void) {
     return calloc(1, sizeof(tf_status));
@@ -51,8 +51,9 @@ void TF_RegisterKernelBuilder(const char *name, tf_kernel_builder *kernel, tf_st
 
 tf_kernel_builder *TF_NewKernelBuilder(const char *op, const char *device, tf_create_fn *create,
                                        tf_compute_fn *compute, tf_destroy_fn *destroy) {
-    shim_kernel = (tf_kernel_builder){create, compute, destroy};
-    return &shim_kernel;
+    tf_kernel_builder *kernel = strcmp(op, "KilnEngineOp") == 0 ? &shim_runner : &shim_opener;
+    *kernel = (tf_kernel_builder){create, compute, destroy};
+    return kernel;
 }
 
 static const char *const *names_of(const tf_construction *node, const char *attr,
@@ -60,11 +61,6 @@ static const char *const *names_of(const tf_construction *node, const char *attr
     bool is_input = strcmp(attr, "input_names") == 0;
     *out_count = is_input ? 1 : node->output_count;
     return is_input ? &node->input_name : node->output_names;
-}
-
-void TF_OpKernelConstruction_GetAttrBool(tf_construction *node, const char *attr,
-                                         unsigned char *out, tf_status *status) {
-    *out = node->engine_is_path;
 }
 
 void TF_OpKernelConstruction_GetAttrSize(tf_construction *node, const char *attr,
@@ -100,7 +96,7 @@ void TF_OpKernelContext_Failure(tf_call *call, tf_status *status) {
 }
 
 int TF_NumInputs(tf_call *call) {
-    return 2;
+    return 1;
 }
 
 int TF_NumOutputs(tf_call *call) {
@@ -127,7 +123,7 @@ void TF_DeleteTensor(tf_tensor *tensor) {
 }
 
 void TF_GetInput(tf_call *call, int index, tf_tensor **out, tf_status *status) {
-    *out = open_handle(call, &call->inputs[index]);
+    *out = open_handle(call, &call->input);
 }
 
 int TF_ExpectedOutputDataType(tf_call *call, int index) {

@@ -4,7 +4,7 @@
 
 #include "tf_api.h"
 
-enum { SHIM_FLOAT = 1, SHIM_STRING = 7, SHIM_INT64 = 9, SHIM_MOST_PORTS = 2 };
+enum { SHIM_FLOAT = 1, SHIM_UINT8 = 4, SHIM_INT64 = 9, SHIM_MOST_PORTS = 2 };
 
 struct tf_status {
     int code;
@@ -22,10 +22,9 @@ struct tf_tensor {
     void *data;
 };
 
-/* A node's attributes. It has one input besides the engine. */
+/* A node's attributes. Every node has one input. */
 struct tf_construction {
     const char *engine_id;
-    bool engine_is_path;
     const char *input_name, *output_names[SHIM_MOST_PORTS];
     int output_types[SHIM_MOST_PORTS], output_count;
 };
@@ -33,7 +32,7 @@ struct tf_construction {
 /* The caller frees the outputs' data. */
 struct tf_call {
     const tf_construction *node;
-    tf_tensor inputs[2], outputs[SHIM_MOST_PORTS];
+    tf_tensor input, outputs[SHIM_MOST_PORTS];
     int open_handles;
     tf_status failure;
 };
@@ -43,6 +42,6 @@ extern struct tf_kernel_builder {
     tf_create_fn *create;
     tf_compute_fn *compute;
     tf_destroy_fn *destroy;
-} shim_kernel;
+} shim_opener, shim_runner;
 
 #endif

@@ -61,35 +61,42 @@ static kiln_error *build_engine(const char *device, kiln_engine **out_engine) {
 
 typedef struct node {
     tf_construction attrs;
-    tf_string *engine;
     void *kernel;
 } node;
 
-static node make_node(const char *id, tf_string *engine, bool is_path, bool is_first) {
-    node made = {
-        is_first
-            ? (tf_construction){id, is_path, "a", {"first"}, {SHIM_FLOAT}, 1}
-            : (tf_construction){id, is_path, "b", {"second", "best"}, {SHIM_FLOAT, SHIM_INT64}, 2},
-        engine};
-    made.kernel = shim_kernel.create(&made.attrs);
-    return made;
+static node make_node(tf_construction attrs) {
+    return (node){attrs, shim_runner.create(&attrs)};
+}
+
+static tf_status open_engine(tf_tensor engine) {
+    tf_construction attrs = {"id"};
+    tf_call call = {&attrs, engine};
+    void *kernel = shim_opener.create(&attrs);
+    shim_opener.compute(kernel, &call);
+    shim_opener.destroy(kernel);
+    CHECK(call.open_handles == 0);
+    return call.failure;
 }
 
 static tf_call run(const node *n, int64_t rows, int columns) {
     float *x = malloc((size_t)(rows * columns + 1) * sizeof *x);
     CHECK(x);
     for (int64_t i = 0; i < rows * columns; i++) x[i] = sample(i / columns, (int)(i % columns));
-    tf_call call = {&n->attrs,
-                    {{SHIM_STRING, .data = n->engine}, {SHIM_FLOAT, 2, {rows, columns}, x}}};
-    shim_kernel.compute(n->kernel, &call);
+    tf_call call = {&n->attrs, {SHIM_FLOAT, 2, {rows, columns}, x}};
+    shim_runner.compute(n->kernel, &call);
     free(x);
     CHECK(call.open_handles == 0);
     return call;
 }
 
+static void check_status(tf_status status, int code, const char *part) {
+    check_at(status.code == code && strstr(status.message, part), __FILE__, __LINE__,
+             status.message);
+}
+
 static void check_run(const node *n, int64_t rows) {
     tf_call call = run(n, rows, WIDTH);
-    check_at(call.failure.code == TF_OK, __FILE__, __LINE__, call.failure.message);
+    check_status(call.failure, TF_OK, "");
     CHECK(call.outputs[0].rank == 2 && call.outputs[0].dims[0] == rows &&
           call.outputs[0].dims[1] == WIDTH);
     const float *y = call.outputs[0].data;
@@ -103,12 +110,6 @@ static void check_run(const node *n, int64_t rows) {
     free(call.outputs[1].data);
 }
 
-static void check_refusal(const node *n, int columns, int code, const char *part) {
-    tf_call call = run(n, 1, columns);
-    check_at(call.failure.code == code && strstr(call.failure.message, part), __FILE__, __LINE__,
-             call.failure.message);
-}
-
 static void *run_both(void *argument) {
     static const int64_t batches[] = {3, 0, 70, 1};
     const node *nodes = argument;
@@ -116,24 +117,19 @@ static void *run_both(void *argument) {
     return NULL;
 }
 
-static void test_segments_share_one_engine(tf_string *engine, bool is_path) {
-    node nodes[] = {make_node("id", engine, is_path, true),
-                    make_node("id", &(tf_string){"", 0}, is_path, false)};
-    check_run(&nodes[0],
-              1); /* It opens the engine, so the other node never reads its own string. */
-    check_refusal(&nodes[1], WIDTH + 1, TF_INVALID_ARGUMENT, "input 'b'");
+static void test_segments_share_one_engine(tf_tensor engine) {
+    node nodes[] = {
+        make_node((tf_construction){"id", "a", {"first"}, {SHIM_FLOAT}, 1}),
+        make_node((tf_construction){"id", "b", {"second", "best"}, {SHIM_FLOAT, SHIM_INT64}, 2})};
+    check_status(run(&nodes[0], 1, WIDTH).failure, TF_FAILED_PRECONDITION, "KilnOpenEngine");
+    check_status(open_engine(engine), TF_OK, "");
+    check_status(run(&nodes[1], 1, WIDTH + 1).failure, TF_INVALID_ARGUMENT, "input 'b'");
     pthread_t threads[3];
     for (int i = 0; i < 3; i++) CHECK(pthread_create(&threads[i], NULL, run_both, nodes) == 0);
     for (int i = 0; i < 3; i++) pthread_join(threads[i], NULL);
-    shim_kernel.destroy(nodes[0].kernel);
+    shim_runner.destroy(nodes[0].kernel);
     check_run(&nodes[1], 2);
-    shim_kernel.destroy(nodes[1].kernel);
-}
-
-static void test_bad_engine(tf_string engine, bool is_path, int code, const char *part) {
-    node bad = make_node("id", &engine, is_path, true);
-    check_refusal(&bad, WIDTH, code, part);
-    shim_kernel.destroy(bad.kernel);
+    shim_runner.destroy(nodes[1].kernel);
 }
 
 int main(int count, char **words) {
@@ -152,17 +148,19 @@ int main(int count, char **words) {
     kiln_engine_release(engine);
     FILE *file = fopen(path, "rb");
     CHECK(file);
-    tf_string contents = {bytes, fread(bytes, 1, sizeof bytes, file)}, name = {path, strlen(path)};
+    tf_tensor contents = {SHIM_UINT8, 1, {(int64_t)fread(bytes, 1, sizeof bytes, file)}, bytes};
+    tf_tensor name = {TF_STRING, .data = &(tf_string){path, strlen(path)}};
     fclose(file);
 
-    CHECK(dlopen(words[1], RTLD_NOW) && shim_kernel.compute);
-    test_segments_share_one_engine(&contents, false);
+    CHECK(dlopen(words[1], RTLD_NOW) && shim_runner.compute);
+    test_segments_share_one_engine(contents);
     setenv("KILN_TF_DEVICE", words[2],
            true); /* A device that is named is never left for another. */
-    test_segments_share_one_engine(&name, true);
+    test_segments_share_one_engine(name);
     unlink(path);
-    test_bad_engine(name, true, TF_NOT_FOUND, path);
-    test_bad_engine((tf_string){bytes, contents.size / 2}, false, TF_DATA_LOSS, "cut");
+    check_status(open_engine(name), TF_NOT_FOUND, path);
+    contents.dims[0] /= 2;
+    check_status(open_engine(contents), TF_DATA_LOSS, "cut");
     printf("KilnEngineOp passes on %s\n", words[2]);
     return 0;
 }

@@ -101,7 +101,8 @@ class Graph:
         self.graph_def = graph_def
         self.functions = {f.signature.name: f for f in graph_def.library.function}
         self.by_name = {n.name: Node(n.name, n.op, n) for n in graph_def.node}
-        self.outputs = list(dict.fromkeys(self.find(name) for name in outputs))
+        self._asked = [Tensor(self.find(name), split_name(name)[1] or 0) for name in outputs]
+        self.outputs = list(dict.fromkeys(tensor.node for tensor in self._asked))
         self.placeholders = [n for n in self.by_name.values() if n.op.startswith("Placeholder")]
         needed = reach(self.outputs + self.placeholders, self._connect)
         self.nodes = [node for node in self.by_name.values() if node in needed]
@@ -113,6 +114,13 @@ class Graph:
             ends = ", ".join(map(repr, sinks_of(self.graph_def)[:8]))
             raise ArgumentError(f"the graph has no node '{name}'; it ends in {ends}")
         return node
+
+    def results_of(self, output: Node) -> list[Tensor]:
+        """The tensors that a caller may fetch from an output node."""
+        count = len(output.operation.outputs)
+        if output.op.startswith(("Merge", "FusedBatchNorm")):  # Their later ones are by-products.
+            count = 1 + max(tensor.position for tensor in self._asked if tensor.node is output)
+        return [Tensor(output, position) for position in range(count)]
 
     def unused_name(self, stem: str) -> str:
         while any(name.startswith(stem) for name in self.by_name):

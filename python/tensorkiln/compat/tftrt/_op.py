@@ -10,7 +10,7 @@ import tensorflow as tf
 from ... import _native
 from ..._errors import UnsupportedError
 
-OP = "KilnEngineOp"
+OP, OPENER = "KilnEngineOp", "KilnOpenEngine"
 
 
 def _can_load() -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import tensorflow as tf
@@ -9,8 +10,8 @@ import tensorflow as tf
 from ... import Engine
 from ._engine import port_name
 from ._graph import Node, Tensor, reach, split_name
-from ._op import OP
-from ._segments import Partition, Segment, results_of
+from ._op import OP, OPENER
+from ._segments import Partition, Segment
 
 
 def _types(tensors: list[Tensor]) -> list[int]:
@@ -26,6 +27,7 @@ class Rewriter:
     def __init__(self, partition: Partition, engine: Engine | None, engine_id: str) -> None:
         self.partition, self.engine_id = partition, engine_id
         self.holder = partition.graph.unused_name("KilnEngineFile")
+        self._opener = partition.graph.unused_name(OPENER)
         self._taken = {port.name for port in engine.inputs} if engine else set()
         self._shapes = {port.name: port.shape for port in engine.outputs} if engine else {}
         self._renamed = {
@@ -58,9 +60,9 @@ class Rewriter:
             if node in kept:
                 self._add_copy(result, node)
         if self.partition.segments:
-            self._add_holder(result, engine)
+            self._add_opener(result, engine)
         for segment in self.partition.segments:
-            self._add_engine_node(result, segment, isinstance(engine, str))
+            self._add_engine_node(result, segment)
         for node in graph.outputs:
             if node in segment_of:
                 self._add_stand_in(result, node)
@@ -75,14 +77,21 @@ class Rewriter:
         result.node.append(node.proto)
         result.node[-1].input[:] = [*map(self.name_of, node.inputs), *self._controls(node.controls)]
 
-    def _add_holder(self, result: Any, engine: bytes | str) -> None:
+    def _add_opener(self, result: Any, engine: bytes | str) -> None:
+        dtype = tf.string if isinstance(engine, str) else tf.uint8
         holder = result.node.add(name=self.holder, op="Const")
         value = holder.attr["value"].tensor
-        holder.attr["dtype"].type = value.dtype = tf.string.as_datatype_enum
-        value.tensor_shape.SetInParent()
-        value.string_val.append(tf.compat.as_bytes(engine))
+        holder.attr["dtype"].type = value.dtype = dtype.as_datatype_enum
+        if isinstance(engine, str):
+            value.tensor_shape.SetInParent()
+            value.string_val.append(os.fsencode(engine))
+        else:
+            value.tensor_shape.dim.add(size=len(engine))
+            value.tensor_content = engine
+        opener = result.node.add(name=self._opener, op=OPENER, input=[self.holder])
+        opener.attr["T"].type, opener.attr["engine_id"].s = value.dtype, self.engine_id.encode()
 
-    def _add_engine_node(self, result: Any, segment: Segment, is_path: bool) -> None:
+    def _add_engine_node(self, result: Any, segment: Segment) -> None:
         partition, inputs = self.partition, self.inputs_of(segment)
         after = [source for node in segment.nodes for source in node.controls]
         after += [
@@ -93,10 +102,9 @@ class Rewriter:
             for n in after
             if n not in partition.constants and partition.segment_of.get(n) is not segment
         ]
-        names = [self.holder, *map(self.name_of, inputs.values()), *self._controls(after)]
+        names = [*map(self.name_of, inputs.values()), f"^{self._opener}", *self._controls(after)]
         node = result.node.add(name=segment.name, op=OP, input=names)
         node.attr["engine_id"].s = self.engine_id.encode()
-        node.attr["engine_is_path"].b = is_path
         _set_list(node, "InT", "type", _types(list(inputs.values())))
         _set_list(node, "OutT", "type", _types(segment.outputs))
         _set_list(node, "input_names", "s", [name.encode() for name in inputs])
@@ -107,7 +115,7 @@ class Rewriter:
 
     def _add_stand_in(self, result: Any, output: Node) -> None:
         """An output keeps its name when its work goes into a segment."""
-        tensors = results_of(output)
+        tensors = self.partition.graph.results_of(output)
         node = result.node.add(name=output.name, input=map(self.name_of, tensors))
         if not tensors:
             node.op = "NoOp"

@@ -84,7 +84,7 @@ class FrozenSignature:
         self.key = key or "serving_default"
 
     def freeze(self, also_kept: Sequence[str]) -> tuple[Any, list[str]]:
-        """The GraphDef, and the nodes in it that must keep their names."""
+        """The GraphDef, and the tensors and nodes in it that must keep their names."""
         with (
             tf.Graph().as_default() as loaded,
             tf.compat.v1.Session(config=self._config) as session,
@@ -119,7 +119,7 @@ class FrozenSignature:
                 node.op = "Const"
                 node.attr.pop("shape", None)
                 node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(path))
-        return graph_def, kept
+        return graph_def, names
 
     def add_initialiser(self) -> Any:
         """To the default graph, which holds the converted one: a node that sets up its state."""

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ._graph import Graph, Node, Tensor
+from ._op import OP
 from ._support import objection_to_input
 from ._units import DisjointSets, find_constants, find_units, forward_order, nesting_depths
 
@@ -24,12 +25,6 @@ class Segment:
     name: str = ""
     inputs: list[Tensor] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
-
-
-def results_of(node: Node) -> list[Tensor]:
-    """The tensors that a caller may fetch from an output node."""
-    has_one = node.op.startswith(("Merge", "FusedBatchNorm"))
-    return [Tensor(node, i) for i in range(1 if has_one else len(node.operation.outputs))]
 
 
 class Partition:
@@ -49,7 +44,7 @@ class Partition:
         self.segments = self._join(units, self._assign_levels(units))
         self._find_borders()
         self._drop_idle_and_small(least_size)
-        stem = graph.unused_name("KilnEngineOp")
+        stem = graph.unused_name(OP)
         for number, segment in enumerate(self.segments):
             segment.name = f"{stem}_{number}"
 
@@ -116,7 +111,7 @@ class Partition:
         for tensor, segment in crossings:
             if segment:
                 segment.inputs.append(tensor)
-        fetched = [tensor for node in self.graph.outputs for tensor in results_of(node)]
+        fetched = [tensor for node in self.graph.outputs for tensor in self.graph.results_of(node)]
         for tensor in dict.fromkeys([tensor for tensor, _ in crossings] + fetched):
             if tensor.node in self.segment_of:
                 self.segment_of[tensor.node].outputs.append(tensor)
