@@ -3,6 +3,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "base/integer.h"
 #include "base/text.h"
@@ -92,4 +93,14 @@ bool kiln_vec_reserve(kiln_arena *arena, void *elements, size_t count, size_t *c
 void *kiln_aligned_alloc(size_t size) {
     void *memory;
     return posix_memalign(&memory, KILN_ALIGNMENT, size ? size : 1) ? NULL : memory;
+}
+
+void *kiln_working_alloc(size_t size, size_t alignment) {
+    enum { HUGE_PAGE = 2 << 20 };
+    const bool is_huge = size >= HUGE_PAGE / 2 && size < SIZE_MAX / 2;
+    void *memory;
+    if (is_huge) size = kiln_round_up(size, HUGE_PAGE);
+    if (posix_memalign(&memory, is_huge ? HUGE_PAGE : alignment, size ? size : 1)) return NULL;
+    if (is_huge) madvise(memory, size, MADV_HUGEPAGE);
+    return memory;
 }

@@ -51,5 +51,7 @@ bool kiln_vec_reserve(kiln_arena *arena, void *elements, size_t count, size_t *c
 /* Uninitialised memory aligned to KILN_ALIGNMENT, released with free(). `size` may be 0. */
 enum { KILN_ALIGNMENT = 64 };
 void *kiln_aligned_alloc(size_t size);
+/* The same for memory that kernels sweep over and over, in huge pages if it is large. */
+void *kiln_working_alloc(size_t size, size_t alignment);
 
 #endif

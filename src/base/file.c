@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/integer.h"
@@ -76,15 +77,23 @@ void kiln_file_evict(kiln_bytes part) {
     madvise((void *)(part.data + skipped), (part.size - skipped) / page * page, MADV_DONTNEED);
 }
 
+/* Parts go together, since Linux caches a long write in huge pages, which map and read faster. */
 static bool write_parts(int fd, const kiln_bytes *parts, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        for (size_t done = 0; done < parts[i].size;) {
-            ssize_t written = write(fd, parts[i].data + done, parts[i].size - done);
-            if (written < 0 && errno != EINTR) return false;
-            if (written > 0) done += (size_t)written;
+    for (size_t first = 0, done = 0;;) {
+        for (; first < count && done >= parts[first].size; first++) done -= parts[first].size;
+        if (first == count) return true;
+        struct iovec pieces[256];
+        size_t used = 0;
+        for (; used < KILN_COUNT_OF(pieces) && first + used < count; used++) {
+            const size_t skipped = used ? 0 : done;
+            const kiln_bytes part = parts[first + used];
+            pieces[used] = (struct iovec){part.size ? (void *)(part.data + skipped) : NULL,
+                                          part.size - skipped};
         }
+        ssize_t written = writev(fd, pieces, (int)used);
+        if (written < 0 && errno != EINTR) return false;
+        if (written > 0) done += (size_t)written;
     }
-    return true;
 }
 
 /* For a device or a pipe, which a rename would replace with a file. */

@@ -110,7 +110,7 @@ static kiln_error *grow_private_memory(kiln_cpu_machine *machine, size_t size) {
     if (size <= machine->private_size) return NULL;
     size_t total;
     if (__builtin_mul_overflow(size, (size_t)machine->threads, &total)) return kiln_out_of_memory();
-    char *memory = kiln_aligned_alloc(total);
+    char *memory = kiln_working_alloc(total, KILN_ALIGNMENT);
     if (!memory) return kiln_out_of_memory();
     free(machine->private_memory);
     machine->private_memory = memory;

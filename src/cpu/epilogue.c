@@ -171,6 +171,7 @@ bool kiln_cpu_prepare_epilogue(kiln_cpu_job *job, const kiln_program *program,
     take_bounds(&m);
     if (of_bytes) take_saturation(&m);
     out->has_rest = !is_done(&m);
+    if (!out->has_rest) job->spent_input = out->residual;
     return !out->has_rest || compile_rest(&m, of_bytes);
 }
 

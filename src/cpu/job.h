@@ -64,7 +64,13 @@ struct kiln_cpu_job {
     kiln_cpu_staging *staging;   /* One for each input. */
     void *state;
     size_t shared_size, private_size;
-    char *shared;                             /* During a run. */
+    /* For `prepare` to set. An input of which each element is read once, just before the same
+     * element of the output is written; 0 if there is none. */
+    int spent_input;
+    bool splits_channels; /* Likewise. Each thread writes some channels of the output, not some
+                             rows. */
+    bool has_overwritten; /* The output is in the place of that input. */
+    char *shared;         /* During a run. */
     kiln_cpu_job *first_merged, *next_merged; /* The jobs whose work this one does too. */
     struct kiln_cpu_chain *chain;             /* If set, it runs in place of the operator. */
 };

@@ -53,6 +53,7 @@ bool kiln_cpu_prepare_layer(kiln_cpu_job *job, const kiln_program *epilogue,
     }
     out->partition =
         kiln_cpu_partition_product(job, sizes.count, sizes.rows, words, sizes.columns, most_rows);
+    job->splits_channels = out->partition.column_parts > 1 && out->partition.row_parts == 1;
     out->most_rows =
         kiln_max(out->partition.most_rows, kiln_min(sizes.rows, kiln_min(most_rows, BAND_ROWS)));
     out->table = kiln_cpu_reserve_private(job, out->most_rows * sizes.segments, sizeof(void *));
@@ -83,7 +84,8 @@ static void find_rows(const kiln_cpu_layer_run *run, const kiln_cpu_part *part, 
     for (int64_t r = 0; r < runs.rows; r++) table[r] = encoded + r * layer->encoded_pitch;
 }
 
-static void multiply_rows(const kiln_cpu_layer_run *run, const kiln_cpu_part *part, int thread) {
+static void multiply_rows(const kiln_cpu_layer_run *run, const kiln_cpu_part *part, int thread,
+                          bool is_band) {
     const kiln_cpu_job *job = run->job;
     const kiln_cpu_layer *layer = run->layer;
     const kiln_cpu_target target = kiln_cpu_bind_target(job, &layer->epilogue, run->y, thread);
@@ -99,7 +101,8 @@ static void multiply_rows(const kiln_cpu_layer_run *run, const kiln_cpu_part *pa
         .target = &target,
         .buffer = kiln_cpu_private(job, thread, layer->buffer),
         .multiplier = layer->multiplier,
-        .a_dtype = job->inputs[0].dtype};
+        .a_dtype = job->inputs[0].dtype,
+        .has_b_cached = is_band};
     run->place(job, part->product, &product);
     kiln_cpu_multiply(&product);
 }
@@ -113,7 +116,7 @@ static void run_task(const void *argument, int64_t task, int thread) {
     if (partition->column_parts == 1 || *found != task / partition->column_parts)
         find_rows(run, &part, thread);
     *found = task / partition->column_parts;
-    multiply_rows(run, &part, thread);
+    multiply_rows(run, &part, thread, false);
 }
 
 void kiln_cpu_run_layer(const kiln_cpu_layer_run *run) {
@@ -135,7 +138,7 @@ void kiln_cpu_run_layer_rows(const kiln_cpu_layer_run *run, kiln_range rows, int
             0, {rows.first + share.first, rows.first + share.end}, {0, sizes->columns}};
         for (; part.product < sizes->count; part.product++) {
             find_rows(run, &part, thread);
-            multiply_rows(run, &part, thread);
+            multiply_rows(run, &part, thread, true);
         }
     }
 }

@@ -102,7 +102,7 @@ static void multiply_slab(const kiln_cpu_product *p, const slab *s, kiln_range c
 static void multiply_strip(const kiln_cpu_product *p, slabs cut, kiln_range columns) {
     const kiln_cpu_target *target = p->target;
     const kiln_finish whole = kiln_cpu_finish_at(target, p->rows.first, columns.first);
-    const kiln_finish partial = {whole.bias, .low = -INFINITY, .high = INFINITY};
+
     kiln_gemm_block block = {.a_stride = p->rows.end - p->rows.first,
                              .c_pitch = target->pitch,
                              .rows = p->rows.end - p->rows.first,
@@ -123,8 +123,12 @@ static void multiply_strip(const kiln_cpu_product *p, slabs cut, kiln_range colu
         const bool is_last = i == count - 1;
         if (count > 1) next = slab_at(p, cut, is_last ? 0 : i + 1);
         block.accumulates = i > 0;
-        block.finish = is_last ? whole : partial;
-        block.lookahead = look_at(p, is_last ? columns.end : columns.first, next.start, panels);
+        /* The residual comes first, since the sums may be in its place. */
+        block.finish =
+            (kiln_finish){whole.bias, i ? NULL : whole.residual, whole.residual_pitch,
+                          is_last ? whole.low : -INFINITY, is_last ? whole.high : INFINITY};
+        if (!p->has_b_cached)
+            block.lookahead = look_at(p, is_last ? columns.end : columns.first, next.start, panels);
         multiply_slab(p, &current, columns, &block);
     }
     kiln_cpu_complete(target, p->rows, columns);

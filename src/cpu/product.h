@@ -23,6 +23,7 @@ typedef struct kiln_cpu_product {
      * from. */
     const kiln_multiplier *multiplier;
     kiln_dtype a_dtype;
+    bool has_b_cached; /* As the thread has just used it for other rows. */
 } kiln_cpu_product;
 
 void kiln_cpu_multiply(const kiln_cpu_product *product);

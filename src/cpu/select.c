@@ -97,6 +97,7 @@ static bool prepare(kiln_cpu_job *job) {
     memset(job->state, 0, job->op->state_size);
     memset(job->staging, 0, (size_t)job->call.input_count * sizeof *job->staging);
     job->shared_size = job->private_size = 0;
+    job->spent_input = 0;
     job->step->kernel_name = job->op->name;
     return job->op->prepare(job);
 }
@@ -152,5 +153,6 @@ kiln_error *kiln_cpu_select(const kiln_cpu_machine *machine, kiln_plan *plan) {
         if (job->op->settle) KILN_TRY(job->op->settle(job, &plan->memory));
         job->step->scratch_size = job->shared_size;
     }
-    return kiln_cpu_form_chains(plan);
+    KILN_TRY(kiln_cpu_form_chains(plan));
+    return plan->keeps_results ? NULL : kiln_cpu_overwrite_inputs(plan);
 }

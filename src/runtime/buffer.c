@@ -2,13 +2,12 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "runtime/placement.h"
 
 /* Free blocks that so many runs have not needed are given up when a new one is. */
-enum { IDLE_RUNS = 8, HUGE_PAGE = 2 << 20 };
+enum { IDLE_RUNS = 8 };
 
 typedef struct kiln_pool_block {
     char *memory;
@@ -85,14 +84,14 @@ kiln_error *kiln_pool_check_room(kiln_pool *pool, kiln_side side, size_t size) {
 kiln_error *kiln_pool_allocate(kiln_pool *pool, kiln_side side, size_t size, char **out_memory) {
     KILN_TRY(kiln_pool_check_room(pool, side, size));
     void *memory = NULL;
-    bool is_huge = size >= 2 * (size_t)HUGE_PAGE;
+
     if (real_side(pool, side) == KILN_ON_DEVICE) {
         KILN_TRY(pool->backend->allocate(pool->session, size, &memory));
-    } else if (posix_memalign(&memory, is_huge ? HUGE_PAGE : KILN_SLOT_ALIGNMENT, size)) {
-        return kiln_errorf(KILN_OUT_OF_MEMORY, "cannot allocate %s; try a smaller batch",
-                           kiln_size_label(size).text);
-    } else if (is_huge) {
-        madvise(memory, size / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    } else {
+        memory = kiln_working_alloc(size, KILN_SLOT_ALIGNMENT);
+        if (!memory)
+            return kiln_errorf(KILN_OUT_OF_MEMORY, "cannot allocate %s; try a smaller batch",
+                               kiln_size_label(size).text);
     }
     pool->bytes[real_side(pool, side)] += size;
     *out_memory = memory;

@@ -60,8 +60,9 @@ typedef struct kiln_plan {
     KILN_VEC(kiln_step *) steps;
     KILN_VEC(kiln_slot *) slots;
     int external_count;
-    size_t arena_size; /* Set by placement. */
-    bool is_tuning;    /* Made during a build, for shapes that are worth timing kernels on. */
+    size_t arena_size;  /* Set by placement. */
+    bool is_tuning;     /* Made during a build, for shapes that are worth timing kernels on. */
+    bool keeps_results; /* For an observer: no result may take the place of another. */
     /* For the back end to set in `select`. */
     void *state;
     int reuse_delay; /* Steps for which freed memory stays unused, so that kernels can overlap. */

@@ -26,8 +26,9 @@ static kiln_error *make_plan(kiln_executor *executor, kiln_cached_plan *cached) 
     KILN_TRY(kiln_plan_segment(executor, cached));
     if (!cached->plan.steps.count) return NULL;
     cached->was_selected = true;
+    cached->plan.keeps_results = executor->observer.keeps_results;
     KILN_TRY(executor->pool.backend->select(executor->pool.session, &cached->plan));
-    if (executor->observer.keeps_results) cached->plan.reuse_delay = (int)cached->plan.steps.count;
+    if (cached->plan.keeps_results) cached->plan.reuse_delay = (int)cached->plan.steps.count;
     return kiln_plan_place(&cached->plan);
 }
 

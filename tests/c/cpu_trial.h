@@ -10,6 +10,7 @@
 #include "base/integer.h"
 #include "check.h"
 #include "cpu/cpu.h"
+#include "cpu/job.h"
 #include "ir/print.h"
 #include "ops/emit.h"
 #include "runtime/executor.h"
@@ -167,9 +168,10 @@ static inline kiln_error *note_kernels(void *user, kiln_session *session, const 
     for (size_t i = 0; i < plan->steps.count; i++) {
         const kiln_step *step = plan->steps.at[i];
         kiln_text_printf(&kernels_seen, "<%s%s>",
-                         step->merged_into         ? "merged "
-                         : step->outputs[0]->pitch ? "pitched "
-                                                   : "",
+                         step->merged_into                                       ? "merged "
+                         : ((const kiln_cpu_job *)step->kernel)->has_overwritten ? "overwriting "
+                         : step->outputs[0]->pitch                               ? "pitched "
+                                                                                 : "",
                          step->kernel_name);
     }
     return NULL;

@@ -107,6 +107,28 @@ static void test_winograd_rounds_and_workspace(void) {
     }
 }
 
+/* Each block's result may take the place of its input, unless that is read again. */
+static void test_residual_blocks(void) {
+    trial t = begin_trial(1e-4);
+    const int64_t channels = ONE_OF(20, 40, 100), side = channels > 40 ? 3 : between(5, 20);
+    kiln_value *x = kiln_emit_unary(&t.b, KILN_FN_NEG, input(&t, SHAPE(1, side, side, channels))),
+               *kept = x;
+    for (int block = 0; block < 3; block++) {
+        const int64_t kernel = ONE_OF(1, 3, 3);
+        const kiln_conv_attrs attrs = {plain_window(2, 1, kernel / 2), 1, PROGRAM(2, add_relu)};
+        kiln_value *inner = one_in(4) ? x : kiln_emit_unary(&t.b, KILN_FN_TANH, x);
+        kiln_value *w =
+            weights(&t, KILN_F32, SHAPE(channels, kernel, kernel, channels), KILN_PACKING_PANEL16);
+        if (one_in(3))
+            kept = one_in(2) ? x : kiln_emit_slice(&t.b, x, -1, kiln_dim_of(1), kiln_dim_of(9));
+        x = KILN_EMIT(&t.b, &kiln_op_conv, &attrs, inner, w, NULL, x);
+    }
+    finish_trial_with(&t,
+                      (kiln_value *[]){kiln_emit_unary(&t.b, KILN_FN_NEG, x),
+                                       kiln_emit_unary(&t.b, KILN_FN_ABS, kept)},
+                      2);
+}
+
 static void test_deep_conv(void) {
     trial t = begin_trial(2e-5);
     finish_trial(&t, emit_square_conv(&t, input(&t, SHAPE(1, 5, 6, ONE_OF(100, 300, 800))),
@@ -175,6 +197,7 @@ int main(int argc, char **argv) {
     repeat(test_conv_transpose, 60, argv);
     repeat(test_winograd, 20, argv);
     repeat(test_deep_conv, 6, argv);
+    repeat(test_residual_blocks, 12, argv);
     repeat(test_pool, 100, argv);
     repeat(test_chain, 12, argv);
     repeat(test_matmul, 150, argv);
@@ -182,6 +205,7 @@ int main(int argc, char **argv) {
           has_run("<pitched winograd>"));
     CHECK(has_run("<pitched conv_transpose>") && has_run("<pitched pool>") &&
           has_run("<pitched matmul>"));
+    CHECK(has_run("<overwriting conv>") && has_run("<overwriting winograd>"));
     CHECK(has_run("chain>") && has_run("<merged depthwise>"));
     kiln_text_free(&kernels_seen);
     return 0;

@@ -107,6 +107,7 @@ INLINE void filter_line(filter f, int kernel, int stride, int group) {
 DEFINE_FILTER(filter_3_by_1, 3, 1, 1)
 DEFINE_FILTER(filter_3_by_2, 3, 2, 1)
 DEFINE_FILTER(filter_5_by_1, 5, 1, 1)
+DEFINE_FILTER(filter_5_by_2, 5, 2, 1)
 DEFINE_FILTER(filter_7_by_1, 7, 1, 1)
 DEFINE_FILTER(filter_any, 0, 0, 1)
 DEFINE_FILTER(filter_groups, 0, 0, f->group)
@@ -123,6 +124,8 @@ void KILN_KERNEL(depthwise)(const kiln_window_line *line, const float *weights,
         filter_3_by_2(&f);
     } else if (kernel == 5 && line->stride == 1) {
         filter_5_by_1(&f);
+    } else if (kernel == 5 && line->stride == 2) {
+        filter_5_by_2(&f);
     } else if (kernel == 7 && line->stride == 1) {
         filter_7_by_1(&f);
     } else {

@@ -2,18 +2,16 @@
  *
  * With a dot-product instruction a word is four bytes, and inputs that are not of the type IN_PLACE
  * get their top bit flipped. Without one a word is two bytes widened to 16 bits, because the
- * instructions that take bytes as they are saturate. */
+ * instructions that take bytes as they are saturate. On x86 the sums are in assembly, because GCC
+ * otherwise moves them from register to register and spills some. */
 #ifndef KILN_CPU_KERNELS_DOT_H
 #define KILN_CPU_KERNELS_DOT_H
 
 #include "cpu/kernels/vector.h"
 
-typedef uint32_t uvec __attribute__((vector_size(sizeof(vec))));
-
 #if defined(KILN_FAMILY_AVX512_VNNI)
 #define BYTE_MULTIPLIER kiln_i8_multiplier_avx512_vnni
 #define IN_PLACE KILN_U8
-/* GCC 12 copies the sums to another register and back around the intrinsic. */
 INLINE ivec add_dot(ivec x, ivec weights, ivec sums) {
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(weights));
     return sums;
@@ -29,13 +27,19 @@ INLINE ivec add_dot(ivec x, ivec weights, ivec sums) {
 #elif defined(KILN_FAMILY_AVX512)
 #define BYTE_MULTIPLIER kiln_i8_multiplier_avx512
 INLINE ivec add_dot(ivec x, ivec weights, ivec sums) {
-    return (ivec)_mm512_add_epi32((__m512i)sums, _mm512_madd_epi16((__m512i)x, (__m512i)weights));
+    __asm__ volatile("vpaddd %1, %0, %0"
+                     : "+v"(sums)
+                     : "v"(_mm512_madd_epi16((__m512i)x, (__m512i)weights)));
+    return sums;
 }
 
 #elif defined(KILN_FAMILY_AVX2)
 #define BYTE_MULTIPLIER kiln_i8_multiplier_avx2
 INLINE ivec add_dot(ivec x, ivec weights, ivec sums) {
-    return (ivec)_mm256_add_epi32((__m256i)sums, _mm256_madd_epi16((__m256i)x, (__m256i)weights));
+    __asm__ volatile("vpaddd %1, %0, %0"
+                     : "+x"(sums)
+                     : "x"(_mm256_madd_epi16((__m256i)x, (__m256i)weights)));
+    return sums;
 }
 
 #elif defined(KILN_FAMILY_NEON)

@@ -24,11 +24,18 @@ INLINE void store_tile(tile_sums sums, tile_size size, const kiln_gemm_block *bl
     const int64_t pitch = block->c_pitch;
     if (block->accumulates) add_tile(sums, size, c, pitch, columns);
     if (residual) add_tile(sums, size, residual, block->finish.residual_pitch, columns);
-    const vec low = splat(block->finish.low), high = splat(block->finish.high);
+    if (block->finish.low > -INFINITY) {
+        EACH_ROW(r, size) {
+            EACH_VECTOR(v, size) sums[r][v] = at_least(sums[r][v], splat(block->finish.low));
+        }
+    }
+    if (block->finish.high < INFINITY) {
+        EACH_ROW(r, size) {
+            EACH_VECTOR(v, size) sums[r][v] = at_most(sums[r][v], splat(block->finish.high));
+        }
+    }
     EACH_ROW(r, size) {
-        EACH_VECTOR(v, size)
-        store_some(c + v * LANES, at_most(at_least(sums[r][v], low), high),
-                   lanes_in(size, v, columns));
+        EACH_VECTOR(v, size) store_some(c + v * LANES, sums[r][v], lanes_in(size, v, columns));
         c += pitch;
     }
 }
@@ -41,8 +48,9 @@ INLINE const float *residual_at(const kiln_gemm_block *block, int64_t row, int64
 INLINE void prefetch_results(const kiln_gemm_block *block, tile_size size, int64_t row,
                              int64_t column) {
     const float *residual = residual_at(block, row, column);
-    prefetch_tile(size, block->c + row * block->c_pitch + column, block->c_pitch);
-    if (residual) prefetch_tile(size, residual, block->finish.residual_pitch);
+    const float *c = block->c + row * block->c_pitch + column;
+    prefetch_tile(size, c, block->c_pitch);
+    if (residual && residual != c) prefetch_tile(size, residual, block->finish.residual_pitch);
 }
 
 INLINE void store_results(const kiln_gemm_block *block, tile_size size, int64_t row, int64_t column,

@@ -5,6 +5,10 @@
 
 #include "cpu/kernels/vector.h"
 
+#define LOG2_E 1.44269504F
+/* Adding this rounds to an integer and leaves it, biased as an exponent, in the low bits. */
+#define ROUNDER (0x1.8p23F + 127)
+
 /* Highest power first. */
 INLINE vec polynomial(vec x, const float *coefficients, int count) {
     vec sum = splat(coefficients[0]);
@@ -19,14 +23,13 @@ typedef struct split_exp {
 } split_exp;
 
 INLINE split_exp exp_parts(vec x) {
-    typedef uint32_t bits __attribute__((vector_size(sizeof(vec))));
+
     static const float series[] = {0.00139464517F, 0.00836658723F, 0.041666282F, 0.16666543F, 0.5F};
-    /* Adding this rounds to an integer and leaves it, biased as an exponent, in the low bits. */
-    const float rounder = 0x1.8p23F + 127;
+
     x = at_least(x, splat(-88));
-    vec rounded = multiply_add(x, splat(1.44269504F), splat(rounder)), n = rounded - rounder;
+    vec rounded = multiply_add(x, splat(LOG2_E), splat(ROUNDER)), n = rounded - ROUNDER;
     vec r = multiply_add(n, splat(2.12194440e-4F), multiply_add(n, splat(-0.693359375F), x));
-    return (split_exp){(vec)((bits)rounded << 23),
+    return (split_exp){(vec)((uvec)rounded << 23),
                        multiply_add(r * r, polynomial(r, series, 5), r)};
 }
 
@@ -46,9 +49,23 @@ INLINE vec vec_exp(vec x) {
     return root * root;
 }
 
+/* 2 to the power of x, but 0 in place of a subnormal number. */
+INLINE vec power_of_two(vec x) {
+    static const float series[] = {0.00186714449F, 0.00901699997F, 0.055799935F,
+                                   0.240164444F,   0.693151295F,   1};
+#if defined(KILN_FAMILY_AVX512)
+    const vec fraction = _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+    return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, splat(-126), _CMP_NLT_UQ),
+                                  polynomial(fraction, series, 6), x);
+#else
+    x = at_most(at_least(x, splat(-127)), splat(128));
+    const vec whole = round_down(x);
+    return polynomial(x - whole, series, 6) * (vec)((uvec)(whole + ROUNDER) << 23);
+#endif
+}
+
 INLINE vec times_sigmoid(vec factor, vec x) {
-    split_exp parts = exp_parts(at_most(-x, splat(89))); /* There the scale is infinite. */
-    return factor / multiply_add(parts.scale, parts.excess + 1, splat(1));
+    return factor / (power_of_two(x * -LOG2_E) + 1);
 }
 
 INLINE vec vec_tanh(vec x) {
@@ -70,7 +87,8 @@ INLINE vec vec_erf(vec x) {
 
 INLINE vec vec_gelu(vec x) {
     vec size = at_most(magnitude(x) * 0.707106781F, splat(30));
-    return multiply_add(size * -0.707106781F, exp_of_small(log_erfc(size)), at_least(x, splat(0)));
+    return multiply_add(size * -0.707106781F, power_of_two(log_erfc(size) * LOG2_E),
+                        at_least(x, splat(0)));
 }
 
 /* 0.5 (1 + tanh(u)) = sigmoid(2 u) */

@@ -205,8 +205,14 @@ typedef float kiln_reduce_row_fn(kiln_reduction reduction, const float *x, int64
 typedef void kiln_reduce_columns_fn(kiln_reduction reduction, const float *x, int64_t pitch,
                                     int64_t rows, int64_t columns, const float *centres,
                                     float scale, float *y);
-/* y = exp(x - max(x)), in place if need be. Returns the sum of y, and the maximum. */
-typedef float kiln_exponentiate_fn(const float *x, float *y, int64_t count, float *out_maximum);
+/* For each row, y = exp(x - max(x)), in place if need be, with the maximum and the sum of y. */
+typedef struct kiln_exponentials {
+    const float *x;
+    float *y;
+    int64_t pitch, rows, columns;
+    float *maxima, *sums;
+} kiln_exponentials;
+typedef void kiln_exponentiate_fn(const kiln_exponentials *block);
 /* One row of a Norm. `scale` and `bias` have `count` elements, or are NULL. */
 typedef void kiln_normalise_fn(const kiln_norm_attrs *attrs, const float *x, const float *scale,
                                const float *bias, float *y, int64_t count);

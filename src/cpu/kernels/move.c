@@ -73,8 +73,21 @@ static int64_t interleave_three(const float *from, int64_t pitch, float *to, int
     return i;
 }
 
+/* As when channels are shuffled. */
+static void interleave_two(const float *from, int64_t pitch, float *to, int64_t count) {
+    for (int64_t i = 0; i < count; i += LANES) {
+        vec a = load_some(from + i, count - i), b = load_some(from + pitch + i, count - i);
+        store_some(to + 2 * i, zip_low(a, b), 2 * (count - i));
+        store_some(to + 2 * i + LANES, zip_high(a, b), 2 * (count - i) - LANES);
+    }
+}
+
 void KILN_KERNEL(transpose)(const float *from, int64_t from_pitch, float *to, int64_t to_pitch,
                             int64_t rows, int64_t columns) {
+    if (rows == 2 && to_pitch == 2) {
+        interleave_two(from, from_pitch, to, columns);
+        return;
+    }
     int64_t c = rows == 3 && to_pitch == 3 ? interleave_three(from, from_pitch, to, columns) : 0;
     for (; c < columns; c += LANES) {
         for (int64_t r = 0; r < rows; r += LANES) {

@@ -105,26 +105,58 @@ void KILN_KERNEL(reduce_columns)(kiln_reduction reduction, const float *x, int64
     }
 }
 
-float KILN_KERNEL(exponentiate)(const float *x, float *y, int64_t count, float *out_maximum) {
-    const float top = *out_maximum = fold_row((fold){KILN_REDUCE_MAX}, x, count, 0);
+/* May pass over a NaN. */
+INLINE float greatest_of(const float *x, int64_t count) {
+    vec even = splat(-INFINITY), odd = even;
+    int64_t i = 0;
+    for (; i + 2 * LANES <= count; i += 2 * LANES) {
+        even = at_least(even, load(x + i));
+        odd = at_least(odd, load(x + i + LANES));
+    }
+    for (; i < count; i += LANES) even = at_least(even, load_or(x + i, count - i, even));
+    even = at_least(even, odd);
+    UNROLL for (int step = 1; step < LANES; step *= 2) even =
+        at_least(zip_low(even, even), zip_high(even, even));
+    return even[0];
+}
+
+INLINE float exponentiate_row(const float *x, float *y, int64_t count, float top) {
     vec total = splat(0);
     int64_t i = 0;
     while (i + LANES <= count) {
         vec batch = splat(0);
         for (int64_t end = kiln_min(i + (int64_t)BATCH * LANES, count); i + LANES <= end;
              i += LANES) {
-            vec e = exp_of_small(load(x + i) - top);
+            vec e = power_of_two((load(x + i) - top) * LOG2_E);
             store(y + i, e);
             batch += e;
         }
         total += batch;
     }
     if (i < count) {
-        vec e = exp_of_small(load_or(x + i, count - i, splat(-INFINITY)) - top);
+        vec e = power_of_two((load_or(x + i, count - i, splat(-INFINITY)) - top) * LOG2_E);
         store_some(y + i, e, count - i);
         total += e;
     }
     return lane_sum(total);
+}
+
+/* A few rows' maxima come first, so that no row waits for its own. A NaN that they miss shows in
+ * the sum, unless the row looks empty. */
+void KILN_KERNEL(exponentiate)(const kiln_exponentials *given) {
+    const kiln_exponentials b = *given;
+    for (int64_t first = 0; first < b.rows; first += CHAINS) {
+        const int64_t end = kiln_min(first + CHAINS, b.rows);
+        for (int64_t r = first; r < end; r++) {
+            b.maxima[r] = greatest_of(b.x + r * b.pitch, b.columns);
+            if (b.maxima[r] == -INFINITY)
+                b.maxima[r] =
+                    KILN_KERNEL(reduce_row)(KILN_REDUCE_MAX, b.x + r * b.pitch, b.columns, NULL);
+        }
+        for (int64_t r = first; r < end; r++)
+            b.sums[r] =
+                exponentiate_row(b.x + r * b.pitch, b.y + r * b.pitch, b.columns, b.maxima[r]);
+    }
 }
 
 void KILN_KERNEL(normalise)(const kiln_norm_attrs *attrs, const float *x, const float *scale,

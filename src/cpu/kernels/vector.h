@@ -59,6 +59,8 @@ INLINE void write_bytes(uint8_t *to, uint64_t bytes, int64_t count, int most) {
 #define DECLARE_KERNEL(job) kiln_##job##_fn KILN_KERNEL(job);
 KILN_CPU_KERNELS(DECLARE_KERNEL)
 
+typedef uint32_t uvec __attribute__((vector_size(sizeof(vec))));
+
 enum { PANEL_VECTORS = KILN_PANEL / LANES };
 
 INLINE vec load(const float *from) {

@@ -26,7 +26,7 @@ static bool prepare(kiln_cpu_job *job) {
     const kiln_view *mask = &job->inputs[MASK];
     attention *a = job->state;
     *a = (attention){q[1], v[1], q[2], v[2], q[3], v[3]};
-    a->score_pitch = kiln_cpu_whole_panels(a->keys);
+    a->score_pitch = kiln_cpu_skewed(a->keys);
     const int64_t granules = kiln_max(SCORE_BUDGET / a->score_pitch / KILN_CPU_ROW_GRANULE, 4);
     a->block_rows = kiln_min(kiln_min(granules * KILN_CPU_ROW_GRANULE, MOST_ROWS), a->queries);
     const int64_t wanted = job->machine->threads > 1
@@ -89,9 +89,9 @@ static void pack_group(const head_task *t, int64_t group) {
                            v = head_of(t->job, VALUES, t->sample, group);
     kiln_cpu_pack(kernels, &(kiln_cpu_matrix){k.data, KILN_F32, KILN_PACKING_PLAIN, k.pitch, 1},
                   (kiln_range){0, a->keys}, (kiln_range){0, a->depth}, t->keys);
-    kiln_cpu_update(&(kiln_cpu_rows){kernels, t->keys, 0, 1, a->score_pitch * a->depth},
-                    KILN_FN_MUL,
-                    kiln_cpu_number(&((const kiln_attention_attrs *)t->job->attrs)->scale));
+    kiln_cpu_update(
+        &(kiln_cpu_rows){kernels, t->keys, 0, 1, kiln_cpu_whole_panels(a->keys) * a->depth},
+        KILN_FN_MUL, kiln_cpu_number(&((const kiln_attention_attrs *)t->job->attrs)->scale));
     kernels->pack(v.data, v.pitch, t->values, a->keys, a->width);
 }
 
@@ -157,16 +157,17 @@ static void attend(const head_task *t, kiln_range rows) {
     queries.data += rows.first * queries.pitch;
     multiply(&scores, queries, a->depth, t->keys, a->depth, mask_for(t, rows));
 
-    float scales[MOST_ROWS];
+    float tops[MOST_ROWS], scales[MOST_ROWS];
     for (int64_t r = 0; r < count; r++) {
-        float *row = t->scores + r * a->score_pitch, top = -INFINITY;
-        int64_t seen = keys_seen_by(job, rows.first + r);
-        scales[r] = seen ? 1 / scores.kernels->exponentiate(row, row, seen, &top) : 0;
-        if (top == -INFINITY) {
-            scales[r] = 0;
-            seen = 0;
-        }
-        if (seen < keys) memset(row + seen, 0, (size_t)(keys - seen) * sizeof(float));
+        for (int64_t c = keys_seen_by(job, rows.first + r); c < keys; c++)
+            t->scores[r * a->score_pitch + c] = -INFINITY;
+    }
+    scores.kernels->exponentiate(
+        &(kiln_exponentials){t->scores, t->scores, a->score_pitch, count, keys, tops, scales});
+    for (int64_t r = 0; r < count; r++) {
+        scales[r] = tops[r] == -INFINITY ? 0 : 1 / scales[r];
+        if (tops[r] == -INFINITY)
+            memset(t->scores + r * a->score_pitch, 0, (size_t)keys * sizeof(float));
     }
 
     float *y = (float *)job->outputs[0].data +

@@ -10,7 +10,7 @@ enum { WIDENED_BUDGET = 32 << 10 /* Floats. */ };
 typedef struct depthwise {
     kiln_cpu_window window;
     int group;
-    int64_t channel_parts; /* More than 1 only if there are too few lines to go round. */
+    int64_t channel_parts; /* More than 1 if lines are few, or the input was written by channels. */
     int64_t widened_lines; /* The output lines that one widening serves. 0 for floats. */
     size_t widened, sums;
     kiln_cpu_epilogue epilogue;
@@ -39,7 +39,11 @@ static bool prepare(kiln_cpu_job *job) {
         return false;
     }
     d->group = (int)group;
-    const int64_t wanted = kiln_ceil_div(2 * (int64_t)job->machine->threads, w->batch * w->y.out);
+    const kiln_cpu_job *producer = kiln_cpu_producer(job->step->inputs[0]);
+    const int64_t threads = job->machine->threads;
+    const int64_t wanted = producer && producer->splits_channels
+                               ? threads
+                               : kiln_ceil_div(2 * threads, w->batch * w->y.out);
     d->channel_parts = kiln_min(wanted, kiln_ceil_div(w->out_channels, KILN_PANEL));
     return (!kiln_is_byte(job->inputs[0].dtype) || prepare_for_bytes(job)) &&
            kiln_cpu_prepare_epilogue(job, &attrs->epilogue, &d->epilogue) &&

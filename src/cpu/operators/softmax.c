@@ -5,17 +5,23 @@
 #include "cpu/rows.h"
 #include "ops/walk.h"
 
+enum { CACHED_FLOATS = 2048 };
+
 static bool prepare(kiln_cpu_job *job) {
     const int axis = ((const kiln_softmax_attrs *)job->attrs)->axis;
     *(kiln_lines *)job->state = kiln_lines_along(&job->inputs[0].shape, axis);
     return job->inputs[0].dtype == KILN_F32;
 }
 
-static void softmax_row(const kiln_cpu_rows *y, const float *x, bool is_log) {
-    float top, sum = y->kernels->exponentiate(x, y->data, y->columns, &top);
-    const float scale = is_log ? logf(sum) : 1 / sum;
-    if (is_log) kiln_cpu_binary(y, KILN_FN_SUB, (kiln_map_operand){x}, kiln_cpu_number(&top));
-    kiln_cpu_update(y, is_log ? KILN_FN_SUB : KILN_FN_MUL, kiln_cpu_number(&scale));
+static void softmax_rows(const kiln_cpu_rows *y, const float *x, bool is_log) {
+    float tops[KILN_STRIP], sums[KILN_STRIP];
+    y->kernels->exponentiate(
+        &(kiln_exponentials){x, y->data, y->pitch, y->rows, y->columns, tops, sums});
+    for (int64_t r = 0; r < y->rows; r++) sums[r] = is_log ? logf(sums[r]) : 1 / sums[r];
+    if (is_log)
+        kiln_cpu_binary(y, KILN_FN_SUB, (kiln_map_operand){x, y->pitch},
+                        (kiln_map_operand){tops, 1, true});
+    kiln_cpu_update(y, is_log ? KILN_FN_SUB : KILN_FN_MUL, (kiln_map_operand){sums, 1, true});
 }
 
 static void softmax_columns(const kiln_cpu_rows *y, const float *x, bool is_log) {
@@ -41,12 +47,16 @@ static void softmax_units(const void *argument, kiln_range units, int thread) {
                   strips = kiln_ceil_div(inner, KILN_STRIP);
     const float *x = job->inputs[0].data;
     float *y = job->outputs[0].data;
-    for (int64_t unit = units.first; unit < units.end; unit++) {
-        if (inner == 1) {
-            softmax_row(&(kiln_cpu_rows){kernels, y + unit * size, 0, 1, size}, x + unit * size,
-                        is_log);
-            continue;
+    if (inner == 1) {
+        const int64_t most = kiln_min(kiln_ceil_div(CACHED_FLOATS, size), KILN_STRIP);
+        for (int64_t row = units.first; row < units.end; row += most) {
+            softmax_rows(&(kiln_cpu_rows){kernels, y + row * size, size,
+                                          kiln_min(units.end - row, most), size},
+                         x + row * size, is_log);
         }
+        return;
+    }
+    for (int64_t unit = units.first; unit < units.end; unit++) {
         const int64_t column = unit % strips * KILN_STRIP,
                       first = unit / strips * size * inner + column;
         softmax_columns(

@@ -3,23 +3,28 @@
  * The transformed weights are four times the size of the stored ones. They are made again on every
  * run, in the cache: that is as fast as fetching them from memory, and takes none.
  *
- * - Small weights are transformed once and shared. Each task then takes some tiles all the way.
+ * - Weights that serve many tiles are transformed once and shared. Each task then takes some tiles
+ * all the way.
  * - Else the inputs of a round of tiles are transformed and shared. Each task takes a strip of
  *   output channels, and transforms its weights a slab at a time, just before it multiplies them.
  */
 #include <string.h>
 
+#include "cpu/layer.h"
 #include "cpu/operators/operators.h"
-#include "cpu/product.h"
 #include "cpu/window.h"
 
 enum { TILE = KILN_WINOGRAD_TILE, SIDE = KILN_WINOGRAD_SIDE, POSITIONS = KILN_WINOGRAD_POSITIONS };
 
 /* Measured on Zen 4, whose second-level cache has 1 MiB. */
 enum {
-    SMALL_WEIGHTS = 128 * 128, /* Input channels times output channels. */
-    OWN_TILES = 18,            /* In a task that transforms its own inputs. */
-    SHARED_TILES = 66,         /* In a task that transforms its own weights. */
+    /* Input channels times output channels. Transformed, small weights stay near the second-level
+     * cache, and a task takes few tiles so that those do too. Larger ones stream past more. */
+    SMALL_WEIGHTS = 128 * 128,
+    LARGE_WEIGHTS = 512 * 512,
+    FEW_OWN_TILES = 18,
+    MANY_OWN_TILES = 46,
+    SHARED_TILES = 66, /* In a task that transforms its own weights. */
     SLAB_DEPTH = 128
 };
 
@@ -39,17 +44,22 @@ static bool is_three_by_one(const kiln_cpu_axis *axis) {
 }
 
 /* Compares cycles for each panel of output channels. */
-static bool beats_direct(const winograd *w) {
+static bool beats_direct(const winograd *w, const kiln_multiplier *direct_multiplier) {
     const kiln_cpu_window *window = &w->window;
     const double in = (double)window->in_channels, tiles = (double)w->tiles;
     const double inputs = 250 * (double)kiln_cpu_whole_panels(window->in_channels) /
                           (double)kiln_cpu_whole_panels(window->out_channels);
     const double pixels = (double)(window->batch * window->y.out * window->x.out);
-    return tiles * (POSITIONS * (in + 6) + inputs + 200) + 200 * in < 9 * in * pixels;
+    const double direct =
+        9 * in * pixels / (direct_multiplier ? direct_multiplier->word_length : 1);
+    return tiles * (POSITIONS * (in + 6) + inputs + 200) + 200 * in < direct;
 }
 
-static void reserve(kiln_cpu_job *job, int64_t tiles_per_task) {
+/* False, with nothing reserved, if the workspace is too small. */
+static bool reserve(kiln_cpu_job *job, bool shares_weights, int64_t tiles_per_task) {
     winograd *w = job->state;
+    const kiln_cpu_job before = *job;
+    w->shares_weights = shares_weights;
     const int64_t in = w->window.in_channels, out = kiln_cpu_whole_panels(w->window.out_channels);
     const int64_t threads = job->machine->threads, strips = kiln_ceil_div(out, KILN_STRIP);
     w->rounds = w->column_parts = w->tile_parts = 1;
@@ -83,6 +93,9 @@ static void reserve(kiln_cpu_job *job, int64_t tiles_per_task) {
     w->sums = kiln_cpu_reserve_private(job, POSITIONS * w->sum_stride, sizeof(float));
     w->table = kiln_cpu_reserve_private(job, task_tiles, sizeof(float *));
     w->zeroes = kiln_cpu_reserve_private(job, in, sizeof(float));
+    if (kiln_cpu_scratch_size(job) <= job->machine->workspace) return true;
+    *job = before;
+    return false;
 }
 
 static bool prepare(kiln_cpu_job *job) {
@@ -94,15 +107,19 @@ static bool prepare(kiln_cpu_job *job) {
     w->tile_columns = kiln_ceil_div(window->x.out, TILE);
     w->tiles = window->batch * w->tile_rows * w->tile_columns;
     if (job->inputs[0].dtype != KILN_F32 || attrs->groups != 1 || !kiln_cpu_is_planar(window) ||
-        !is_three_by_one(&window->y) || !is_three_by_one(&window->x) || !beats_direct(w) ||
+        !is_three_by_one(&window->y) || !is_three_by_one(&window->x) ||
+        !beats_direct(w, kiln_cpu_multiplier_for(job, window->out_channels)) ||
         kiln_cpu_packing(job->step->inputs[1]) != KILN_PACKING_PANEL16 ||
         !kiln_cpu_prepare_epilogue(job, &attrs->epilogue, &w->epilogue)) {
         return false;
     }
-    w->shares_weights = window->in_channels * window->out_channels <= SMALL_WEIGHTS &&
-                        w->tiles > (int64_t)SHARED_TILES;
-    reserve(job, w->shares_weights ? OWN_TILES : SHARED_TILES);
-    return kiln_cpu_scratch_size(job) <= job->machine->workspace;
+    const int64_t weights = window->in_channels * window->out_channels;
+    const int64_t many_tiles = MANY_OWN_TILES * kiln_max(job->machine->threads, 4);
+    if (weights <= SMALL_WEIGHTS && w->tiles > SHARED_TILES && reserve(job, true, FEW_OWN_TILES))
+        return true;
+    if (weights <= LARGE_WEIGHTS && w->tiles >= many_tiles && reserve(job, true, MANY_OWN_TILES))
+        return true;
+    return reserve(job, false, SHARED_TILES);
 }
 
 /* A tile's first output pixel. */
