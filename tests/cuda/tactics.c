@@ -68,6 +68,20 @@ static void run_alone(const examiner *e, kiln_step *step, kiln_cuda_choice *choi
     *step = saved;
 }
 
+/* In codes. Scaling a sum may round the other way at a half, which gives 1. */
+static double worst_byte_error(const kiln_view *got, const kiln_view *wanted,
+                               int64_t *out_position) {
+    int64_t worst = 0;
+    for (int64_t i = kiln_shape_count(&got->shape); i-- > 0;) {
+        int64_t error = llabs(kiln_load_int(got->dtype, got->data, i) -
+                              kiln_load_int(got->dtype, wanted->data, i));
+        if (error <= worst) continue;
+        worst = error;
+        *out_position = i;
+    }
+    return (double)worst;
+}
+
 static void examine(examiner *e, kiln_step *step, kiln_cuda_choice *choice) {
     const kiln_slot *output = step->outputs[0];
     printf("%-14s %-18s %-18s %-16s %10llx ", step->node->op->name,
@@ -85,9 +99,12 @@ static void examine(examiner *e, kiln_step *step, kiln_cuda_choice *choice) {
     transfer(e, output, &wanted, false);
 
     int64_t at = 0;
-    double error = e->mode == MODE_COMPILED ? 0 : worst_error(&got, &wanted, &at);
+    double error = e->mode == MODE_COMPILED  ? 0
+                   : kiln_is_byte(got.dtype) ? worst_byte_error(&got, &wanted, &at)
+                                             : worst_error(&got, &wanted, &at);
     /* Merged steps round their intermediate results differently. */
     double tolerance = tolerance_of(step->inputs[0]->view.dtype) + tolerance_of(got.dtype);
+    if (kiln_is_byte(got.dtype)) tolerance = 1;
     bool is_right = error <= tolerance * (double)(1 + choice->recipe.merged.count);
     float seconds = 0;
     if (e->mode == MODE_GPU) CHECK_OK(kiln_cuda_time(&e->timer, &choice->recipe, &seconds));
