@@ -1,6 +1,7 @@
 """Time Kiln in FP16 beside torch.compile and fused cuDNN, all replayed as CUDA graphs.
 
-Each case has a process of its own. They compile side by side, and then measure one at a time.
+Each case has a process of its own. They compile side by side. Once Kiln has tuned them all, the
+peers tune one at a time. Nothing is measured until all that has ended.
 """
 
 import argparse
@@ -15,10 +16,11 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import onnxruntime
@@ -56,11 +58,11 @@ class Case:
     errors: dict[str, float] = field(default_factory=dict)
 
 
-@contextmanager
-def exclusively(folder: Path, name: str) -> Iterator[None]:
-    with (folder / f"{name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
+def locked(folder: Path, name: str, kind: int = fcntl.LOCK_EX) -> IO[str]:
+    """Closing the file frees the lock."""
+    file = (folder / f"{name}.lock").open("w")
+    fcntl.flock(file, kind)
+    return file
 
 
 def time_runs(run: Run, count: int) -> list[float]:
@@ -116,7 +118,7 @@ class Contest:
         self.feed = self.model.feed(batch=case.batch, **SIZES.get(case.model, {}))
         self.checked_samples = sorted({0, case.batch - 1})
         self.path = options.models / f"{case.model}.onnx"
-        with exclusively(options.models, case.model):
+        with locked(options.models, case.model):
             if not self.path.exists():
                 self.model.export(self.path)
 
@@ -131,8 +133,9 @@ class Contest:
         build = functools.partial(
             tensorkiln.build, self.path, "fp16", "cuda", shapes=shapes, effort=self.options.effort
         )
-        others = {f"Kiln {family}": build(kernels=family) for family in self.options.kernels}
-        return {"Kiln": build(), **others}
+        with locked(self.options.models, "gpu", fcntl.LOCK_SH):
+            others = {f"Kiln {family}": build(kernels=family) for family in self.options.kernels}
+            return {"Kiln": build(), **others}
 
     def error_of(self, run: Run, expected: Sequence[np.ndarray]) -> float:
         pairs = zip(run(1), expected, strict=True)
@@ -140,6 +143,17 @@ class Contest:
             (got[self.checked_samples].cpu().numpy() - want, want) for got, want in pairs
         ]
         return float(np.max([np.linalg.norm(d) / np.linalg.norm(want) for d, want in differences]))
+
+    def tuned_peers(
+        self, feed: list[torch.Tensor], await_turn: Callable[[], None]
+    ) -> dict[str, gpu_peers.Forward]:
+        peers = {}
+        if "cuDNN" in self.options.peers and (fused := gpu_peers.fused_cudnn(self.model.module)):
+            peers["cuDNN"] = fused
+        if "torch.compile" in self.options.peers:
+            peers["torch.compile"] = gpu_peers.compiled(self.model.module, await_turn)
+            peers["torch.compile"](*feed)
+        return peers
 
     @torch.no_grad()
     def hold(self, parent: Connection) -> None:
@@ -150,21 +164,20 @@ class Contest:
         )
         feeds = [[torch.from_numpy(x).cuda() for x in self.feed.values()] for _ in range(BUFFERS)]
 
-        @functools.cache
-        def await_turn() -> None:
-            helpers.shutdown()
-            parent.send("ready")
-            parent.recv()
+        with ExitStack() as turn:
 
-        peers = {}
-        if "cuDNN" in self.options.peers and (fused := gpu_peers.fused_cudnn(self.model.module)):
-            peers["cuDNN"] = fused
-        if "torch.compile" in self.options.peers:
-            peers["torch.compile"] = gpu_peers.compiled(self.model.module, await_turn)
-            peers["torch.compile"](*feeds[0])
-        await_turn()
-        runs = {name: engine_run(engine, feeds) for name, engine in engines.result().items()}
-        runs |= {name: gpu_peers.replayed(forward, feeds) for name, forward in peers.items()}
+            @functools.cache
+            def await_turn() -> None:
+                helpers.shutdown()
+                turn.enter_context(locked(self.options.models, "gpu"))
+
+            peers = self.tuned_peers(feeds[0], await_turn)
+            await_turn()
+            runs = {name: engine_run(engine, feeds) for name, engine in engines.result().items()}
+            runs |= {name: gpu_peers.replayed(forward, feeds) for name, forward in peers.items()}
+            torch.cuda.empty_cache()
+        parent.send("ready")
+        parent.recv()
         self.case.errors = {
             name: self.error_of(run, expected.result()) for name, run in runs.items()
         }

@@ -88,11 +88,11 @@ def main() -> None:
         print(f"| Build, with the cache | {timed_build(options.model, span, warm):.1f} s |")
         print(f"| The two files are equal | {cold.read_bytes() == warm.read_bytes()} |")
         engine = tensorkiln.load(cold, "cuda")
-        first = first_result_ms(cold, sample_shape(engine))
-        print(f"| From a context to the first result | {first:.0f} ms |", flush=True)
         print(f"| Of {REPLAYS} replays, those that differ | {differing_replays(engine, span[0])} |")
         for batch in options.batches:
             compare_with_fixed(engine, options.model, batch)
+        first = first_result_ms(cold, sample_shape(engine))
+        print(f"| From a context to the first result | {first:.0f} ms |", flush=True)
 
 
 if __name__ == "__main__":
