@@ -155,14 +155,14 @@ static void define_program(writer *w, const kiln_step *step, int member) {
 }
 
 static void write_pointwise(writer *w, const kiln_step *step, int member, const char *type) {
-    for (int i = 0; i < step->node->input_count; i++) {
+    for (int i = 0; i < kiln_chain_operand_count(step); i++) {
         coordinates where = aligned(step, step->inputs[i]);
         kiln_text_printf(&w->text, "const auto v%d = ", i);
         write_element(w, step->inputs[i], &where);
         kiln_text_puts(&w->text, ";\n");
     }
     kiln_text_printf(&w->text, "return each<%s>([&](int i) { return program%d(", type, member);
-    for (int i = 0; i < step->node->input_count; i++) {
+    for (int i = 0; i < kiln_chain_operand_count(step); i++) {
         kiln_text_printf(&w->text, "%swiden(v%d.at[i])", i ? ", " : "", i);
     }
     kiln_text_puts(&w->text, "); });\n");
