@@ -108,7 +108,10 @@ def test_progress_shows_only_on_a_terminal(kiln, tmp_path):
     screen, terminal = pty.openpty()
     environment = os.environ | {"TERM": "xterm"}
     subprocess.run([KILN, *words], stdout=terminal, stderr=terminal, env=environment, check=True)
-    shown = os.read(screen, 1 << 16).decode()
+    os.write(terminal, b"\0")
+    shown = ""
+    while not shown.endswith("\0"):
+        shown += os.read(screen, 1 << 16).decode()
     os.close(screen)
     os.close(terminal)
     assert "s] reading the model" in shown
