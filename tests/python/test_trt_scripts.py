@@ -273,11 +273,13 @@ def test_int8_calibrator(kind):
     assert_close(int8_results(calibrator_of(kind, [], calibrator.cache), x), got, 1e-6)
 
 
-def test_dynamic_ranges_win_over_calibration():
+def test_dynamic_ranges_win_over_calibration(device):
     x = random(16, 3, 8, 8)
     assert_close(int8_results(None, x, {"data": 4, "features": 24}), classify(x), 0.1)
     calibrator = calibrator_of(trt.IInt8MinMaxCalibrator, [x])
-    assert_close(int8_results(calibrator, x, {"data": 0.5}), classify(x.clip(-0.5, 0.5)), 0.1)
+    # On a GPU a layer with three input channels stays in floats.
+    seen = x.clip(-0.5, 0.5) if device == "cpu" else x
+    assert_close(int8_results(calibrator, x, {"data": 0.5}), classify(seen), 0.1)
 
 
 def test_a_calibrator_s_exception_reaches_the_script():
@@ -349,12 +351,13 @@ def test_a_cuda_context_of_the_script_s_own(gpu):
     cuda("cuInit", 0)
     cuda("cuCtxCreate_v2", ctypes.byref(own), 0, 0)
     try:
-        cuda("cuStreamCreate", ctypes.byref(stream), 0)
+        cuda("cuStreamCreate", ctypes.byref(stream), 1)
         context = parsed(onnx_model()).build().create_execution_context()
         x = random(3, 8, 8, 3)
         memory = [Memory(x), Memory(random(3, 4))]
         assert context.set_binding_shape(0, x.shape)
         assert context.execute_async_v2(memory, stream.value)
+        cuda("cuStreamSynchronize", stream)
         assert_close(memory[1].get(), scores(x))
         cuda("cuCtxGetCurrent", ctypes.byref(current))
         assert current.value == own.value

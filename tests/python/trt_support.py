@@ -46,16 +46,20 @@ class Memory:
         if has_gpu():
             enter_primary_context()
             cuda("cuMemAlloc_v2", ctypes.byref(self.address), ctypes.c_size_t(self.size.value + 1))
-            cuda("cuMemcpyHtoD_v2", self.address, ctypes.c_void_p(self.host.ctypes.data), self.size)
+            self._copy("HtoD", self.address, ctypes.c_void_p(self.host.ctypes.data))
 
     def __int__(self):
         return self.address.value
 
     def get(self):
         if has_gpu():
-            cuda("cuCtxSynchronize")
-            cuda("cuMemcpyDtoH_v2", ctypes.c_void_p(self.host.ctypes.data), self.address, self.size)
+            self._copy("DtoH", ctypes.c_void_p(self.host.ctypes.data), self.address)
         return self.host.copy()
+
+    def _copy(self, kind, to, source):
+        if self.host.size:
+            cuda(f"cuMemcpy{kind}Async_v2", to, source, self.size, None)
+        cuda("cuStreamSynchronize", None)
 
 
 def infer(context, **feeds):

@@ -36,10 +36,12 @@ def has_gpu() -> bool:
 
 def current() -> str:
     """Never "auto": a script that has a GPU passes addresses that the CPU cannot read."""
-    driver, ordinal = _driver(), ctypes.c_int()
-    if driver is None:
+    if not has_gpu():
         return "cpu"
-    driver.cuCtxGetDevice(ctypes.byref(ordinal))  # Leaves 0 if no context is current.
+    context, ordinal = ctypes.c_void_p(), ctypes.c_int()
+    _call("cuCtxGetCurrent", ctypes.byref(context))
+    if context:
+        _call("cuCtxGetDevice", ctypes.byref(ordinal))
     return f"cuda:{ordinal.value}"
 
 
