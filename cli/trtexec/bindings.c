@@ -138,5 +138,8 @@ kiln_error *trt_bind(trt_arguments *arguments, kiln_engine *engine, const trt_pr
     KILN_TRY(kiln_context_create(engine, &context));
     kiln_error *error = first_run(arguments, context, dims, out);
     kiln_context_destroy(context);
-    return error;
+    if (kiln_error_status(error) != KILN_INVALID_ARGUMENT || trt_value(arguments, "loadInputs"))
+        return error;
+    return kiln_error_join(error, CLI_MISTAKE("The model does not run on these inputs; give sizes "
+                                              "with --shapes, or data with --loadInputs"));
 }

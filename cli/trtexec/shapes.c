@@ -206,7 +206,8 @@ kiln_error *trt_profile_specs(kiln_arena *arena, trt_profile profile, trt_inputs
     return NULL;
 }
 
-static void choose_from_profile(const trt_arguments *arguments, const kiln_engine *engine,
+/* True if a size had to be guessed. */
+static bool choose_from_profile(const trt_arguments *arguments, const kiln_engine *engine,
                                 size_t profile, size_t index, kiln_shape *out) {
     const kiln_port *port = kiln_engine_input(engine, index);
     int64_t unused[KILN_MAX_RANK];
@@ -219,12 +220,12 @@ static void choose_from_profile(const trt_arguments *arguments, const kiln_engin
         is_guess |= out->dims[axis] < 0;
         if (out->dims[axis] < 0) out->dims[axis] = 1;
     }
-    if (!is_guess) return;
+    if (!is_guess) return false;
     trt_log('W',
             "Dynamic dimensions required for input: %s, but no shapes were provided. Automatically "
-            "overriding shape to: %s\nThat is only the size that is timed: the engine is still "
-            "dynamic, and runs any size.",
+            "overriding shape to: %s",
             port->name, trt_dims_label(out).text);
+    return true;
 }
 
 kiln_error *trt_choose_shapes(trt_arguments *arguments, const kiln_engine *engine,
@@ -238,13 +239,18 @@ kiln_error *trt_choose_shapes(trt_arguments *arguments, const kiln_engine *engin
     if (!ports) return kiln_out_of_memory();
     for (size_t i = 0; i < count; i++) ports[i] = *kiln_engine_input(engine, i);
     KILN_TRY(take_run_shapes(arguments, (trt_inputs){ports, count}, false, out));
+    bool has_guessed = false;
     for (size_t i = 0; i < count; i++) {
         if (out[i].is_given) continue;
         if (built->count && built->at[profile][i][TRT_OPT].are_values) {
             out[i] = built->at[profile][i][TRT_OPT];
         } else {
-            choose_from_profile(arguments, engine, profile, i, &out[i].numbers);
+            has_guessed |= choose_from_profile(arguments, engine, profile, i, &out[i].numbers);
         }
+    }
+    if (has_guessed) {
+        trt_log('W', "That only decides what is timed: the engine is still dynamic. Choose other "
+                     "sizes with --shapes.");
     }
     return NULL;
 }

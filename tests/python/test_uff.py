@@ -1,6 +1,7 @@
 """TensorFlow graphs through graphsurgeon, the converter and the UFF importer."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -152,7 +153,20 @@ def preprocess(graph):
 """
 
 
-def test_an_ssd_config_on_an_export_that_it_was_not_written_for(kiln, tmp_path, device, capsys):
+FOR_VERSION_4 = {
+    r', op="\w+_TRT"': "",
+    "create_plugin_node": "create_node",
+    "Size=": "Scale=",
+    "variance=": "layerVariances=",
+    "topK=9, keepTopK=9": "maxDetectionsPerClass=9, maxTotalDetections=9",
+    "confSigmoid=1": "scoreConverter='SIGMOID'",
+    "confidenceThreshold": "scoreThreshold",
+    "nmsThreshold": "iouThreshold",
+}
+
+
+@pytest.mark.parametrize("changes", [{}, FOR_VERSION_4])
+def test_an_ssd_config_on_another_export(kiln, tmp_path, device, capsys, changes):
     """The join of the anchors has another name, and the NMS gets its inputs in another order."""
     with graph_mode() as graph:
         image = v1.placeholder(tf.float32, (None, 8, 8, 3), "image_tensor")
@@ -171,7 +185,10 @@ def test_an_ssd_config_on_an_export_that_it_was_not_written_for(kiln, tmp_path, 
         operands = [logits, tf.squeeze(offsets, [2]), priors, x]
         tf.identity(tf.identity_n(operands, name="Postprocessor/all")[0], "detections")
     (tmp_path / "ssd.pb").write_bytes(graph.as_graph_def().SerializeToString())
-    (tmp_path / "config.py").write_text(CONFIG)
+    config = CONFIG
+    for pattern, replacement in changes.items():
+        config = re.sub(pattern, replacement, config)
+    (tmp_path / "config.py").write_text(config)
     words = [str(tmp_path / "ssd.pb"), "-p", str(tmp_path / "config.py"), "-t"]
     assert run("convert-to-uff", [*words, "-O", "NMS"]) == 0
     assert "Anchors/Concatenate. Names differ" in capsys.readouterr().err

@@ -17,22 +17,29 @@ static bool is_unknown(const kiln_uff_node *node) {
 }
 
 /* Those configs left the operator out, so only the fields tell what a node is. */
-static void modernise_nms(kiln_uff_model *model, kiln_uff_node *nms) {
+static void modernise(kiln_uff_node *node, const char *op) {
     static const char *const names[][2] = {{"scoreThreshold", "confidenceThreshold"},
                                            {"iouThreshold", "nmsThreshold"},
                                            {"maxDetectionsPerClass", "topK"},
-                                           {"maxTotalDetections", "keepTopK"}};
+                                           {"maxTotalDetections", "keepTopK"},
+                                           {"minScale", "minSize"},
+                                           {"maxScale", "maxSize"},
+                                           {"layerVariances", "variance"}};
     static int64_t one = 1;
     static float real_one = 1;
-    nms->op = "_NMS_TRT";
-    for (kiln_uff_field *f = nms->fields.at; f < nms->fields.at + nms->fields.count; f++) {
+    node->op = op;
+    for (kiln_uff_field *f = node->fields.at; f < node->fields.at + node->fields.count; f++) {
         for (size_t i = 0; i < KILN_COUNT_OF(names); i++) {
-            if (f == kiln_uff_field_of(nms, names[i][0])) f->name = names[i][1];
+            if (f == kiln_uff_field_of(node, names[i][0])) f->name = names[i][1];
         }
         if (!strstr(f->text, "SIGMOID")) continue;
         *f = (kiln_uff_field){"confSigmoid", KILN_UFF_INT, .text = "", .ints = {&one, 1},
                               .reals = {&real_one, 1}};
     }
+}
+
+static void modernise_nms(kiln_uff_model *model, kiln_uff_node *nms) {
+    modernise(nms, "_NMS_TRT");
     for (size_t i = 0; i < nms->inputs.count; i++) {
         kiln_uff_node *part = kiln_uff_find(model, nms->inputs.at[i]);
         if (part && !strcmp(part->op, "Squeeze") && part->inputs.count) {
@@ -47,7 +54,8 @@ static void modernise_nms(kiln_uff_model *model, kiln_uff_node *nms) {
 void kiln_uff_modernise_plugins(kiln_uff_model *model) {
     for (size_t i = 0; i < model->nodes.count; i++) {
         kiln_uff_node *node = model->nodes.at[i];
-        if (is_unknown(node) && has_field(node, "featureMapShapes")) node->op = "_GridAnchor_TRT";
+        if (is_unknown(node) && has_field(node, "featureMapShapes"))
+            modernise(node, "_GridAnchor_TRT");
         if (is_unknown(node) && has_field(node, "maxTotalDetections")) modernise_nms(model, node);
         /* Its inputs are never read. Configs leave whatever the replaced nodes had. */
         if (kiln_uff_makes_anchors(node)) node->inputs.count = 0;

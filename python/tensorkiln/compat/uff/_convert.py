@@ -111,7 +111,7 @@ class Converter:
         known = lib.kiln_network_supports
         if missing := sorted(op for op in self._custom_ops if not known(op.encode())):
             _native.warn(
-                f"UFF has no {', '.join(missing)}, so parsing the file needs plugins for them; "
+                f"UFF has no {', '.join(missing)}, so parsing the file may need plugins for them; "
                 "`kiln build` takes the TensorFlow graph itself"
             )
 
