@@ -20,7 +20,7 @@ ctest = cd $(BUILD) && ctest --output-on-failure --no-tests=error
 pytest = $(in_checkout) $(PYTHON) -m pytest -q $(PYTEST_FLAGS)
 
 .PHONY: all configure run-only install demo tools test test-build test-gpu test-sanitizers \
-        test-packaging lint format clean
+        test-arm test-packaging lint format clean
 .NOTPARALLEL:
 
 all: configure
@@ -60,6 +60,18 @@ test-sanitizers: $(call packages,test)
 	@$(MAKE) test-build BUILD=$(BUILD)-asan CMAKE_FLAGS='$(CMAKE_FLAGS) -DKILN_SANITIZE=ON'
 	scripts/test-sanitizers $(BUILD)-asan $(PYTHON) $(JOBS)
 
+# The CPU's kernels, and engines that are built here, on an emulated 64-bit Arm.
+arm_root = /usr/aarch64-linux-gnu
+arm_tests = $(basename $(notdir $(wildcard tests/c/test_cpu_*.c)))
+test-arm: all $(call packages,test)
+	@scripts/need aarch64-linux-gnu-gcc qemu-aarch64
+	@cmake -S . -B $(BUILD)-arm --log-level=WARNING $(CMAKE_FLAGS) \
+	    -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake >/dev/null
+	cmake --build $(BUILD)-arm --parallel $(JOBS) --target kiln_cli $(arm_tests)
+	cd $(BUILD)-arm && ctest --output-on-failure --no-tests=error --parallel $(JOBS) -R test_cpu_
+	KILN_ARM_COMMAND='qemu-aarch64 -L $(arm_root) $(BUILD)-arm/bin/kiln' \
+	    $(pytest) tests/python/test_portability.py -k arm
+
 test-packaging:
 	@scripts/need cc git python
 	tests/packaging/check
@@ -74,7 +86,7 @@ format: $(call packages,lint)
 	$(PYTHON) -m ruff format
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-run-only
+	rm -rf $(BUILD) $(BUILD)-arm $(BUILD)-asan $(BUILD)-run-only
 
 .venv/bin/pip:
 	@scripts/need python

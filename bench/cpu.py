@@ -33,7 +33,8 @@ SUITE = (
     "unet",
 )
 PEERS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
-TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 5e-2}
+TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 5e-2, "int8": 0.15}
+CALIBRATION_SAMPLES = 16
 # The threads of the runtime that ran last keep spinning for a while.
 PAUSE_SECONDS = 0.15
 
@@ -47,6 +48,12 @@ def model_files(name: str, batch: int, folder: Path) -> tuple[Path, Path]:
         models.export(name, folder)
         np.savez(feed, **models.feed(name, batch=batch))
     return model, feed
+
+
+def calibration_samples(name: str) -> list[Feed]:
+    from . import models
+
+    return [models.feed(name, seed) for seed in range(1, CALIBRATION_SAMPLES + 1)]
 
 
 def relative_error(got: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
@@ -94,7 +101,7 @@ def compare_speed(label: str, setup: Setup, feed: Feed, options: argparse.Namesp
     peers, variants = options.peers, variants_of(setup, options)
     runs = {name: cpu_peers.open_runtime(name, setup, feed) for name in ("Kiln", *peers)}
     runs |= {name: cpu_peers.open_kiln(variant) for name, variant in variants.items()}
-    expected = (runs.get("ONNX Runtime") or cpu_peers.open_onnxruntime(setup))(feed)
+    expected = cpu_peers.open_onnxruntime(replace(setup, quantised=None))(feed)
     errors = {name: relative_error(run(feed), expected) for name, run in runs.items()}
     for peer in peers:
         if not errors[peer] <= TOLERANCES[setup.precision]:
@@ -134,7 +141,8 @@ def parse_options() -> argparse.Namespace:
         "--precision",
         choices=TOLERANCES,
         default="fp32",
-        help="ONNX Runtime always runs FP32, and OpenVINO does for fp16",
+        help="ONNX Runtime runs FP32 for fp16 and bf16, and OpenVINO for fp16; for int8 both run "
+        "ONNX Runtime's static quantisation",
     )
     add("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     add(
@@ -168,9 +176,14 @@ def main() -> int:
         def prepare(name: str, batch: int) -> tuple[Setup, Path]:
             model, feed = model_files(name, batch, options.models)
             engine = Path(folder) / f"{name}.engine"
+            quantised = str(engine.with_suffix(".onnx")) if options.precision == "int8" else None
             if not engine.exists():
-                tensorkiln.build(model, options.precision, "cpu").save(engine)
-            return Setup(str(model), str(engine), options.threads, options.precision), feed
+                samples = calibration_samples(name) if quantised else None
+                tensorkiln.build(model, options.precision, "cpu", calibration=samples).save(engine)
+                if quantised and samples:
+                    cpu_peers.quantise(model, samples, quantised)
+            precision = options.precision
+            return Setup(str(model), str(engine), options.threads, precision, quantised), feed
 
         runtimes = ("Kiln", *options.peers, *variants_of(Setup("", "", 1), options))
         print_header(

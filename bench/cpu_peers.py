@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -23,6 +24,7 @@ class Setup:
     engine: str
     threads: int
     precision: str = "fp32"
+    quantised: str | None = None  # What the peers run in place of the model.
     kernels: str | None = None
 
 
@@ -39,7 +41,8 @@ def open_onnxruntime(setup: Setup) -> Run:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = setup.threads
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(setup.model, options, ["CPUExecutionProvider"])
+    model = setup.quantised or setup.model
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     return lambda feed: session.run(None, feed)
 
 
@@ -48,7 +51,7 @@ def open_openvino(setup: Setup, shapes: Mapping[str, Sequence[int]]) -> Run:
     import openvino
 
     core = openvino.Core()
-    model = core.read_model(setup.model)
+    model = core.read_model(setup.quantised or setup.model)
     model.reshape({name: list(shape) for name, shape in shapes.items()})
     settings = {
         "INFERENCE_PRECISION_HINT": "bf16" if setup.precision == "bf16" else "f32",
@@ -57,6 +60,22 @@ def open_openvino(setup: Setup, shapes: Mapping[str, Sequence[int]]) -> Run:
     }
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda feed: request.infer(dict(feed), share_inputs=True).to_tuple()
+
+
+def quantise(model: Path, samples: Sequence[Feed], destination: str) -> None:
+    """Unsigned activations and signed weights, which is the fastest form for both peers."""
+    from onnxruntime import quantization
+
+    remaining = iter(samples)
+    quantization.quant_pre_process(model, destination, skip_symbolic_shape=True)
+    quantization.quantize_static(
+        destination,
+        destination,
+        SimpleNamespace(get_next=lambda: next(remaining, None)),
+        per_channel=True,
+        activation_type=quantization.QuantType.QUInt8,
+        weight_type=quantization.QuantType.QInt8,
+    )
 
 
 MODULES = {"Kiln": "tensorkiln", "ONNX Runtime": "onnxruntime", "OpenVINO": "openvino"}

@@ -200,6 +200,11 @@ static kiln_rescaling bind_rescaling(const kiln_cpu_job *job, const kiln_cpu_epi
         .high = epilogue->high};
 }
 
+static bool is_usual(const kiln_rescaling *r) {
+    return r->dtype == KILN_U8 && r->low == 0 && r->high == UINT8_MAX &&
+           (!r->residual || r->residual_dtype == KILN_U8);
+}
+
 kiln_cpu_target kiln_cpu_bind_target(const kiln_cpu_job *job, const kiln_cpu_epilogue *epilogue,
                                      void *y, int thread) {
     kiln_cpu_target target = {
@@ -212,6 +217,7 @@ kiln_cpu_target kiln_cpu_bind_target(const kiln_cpu_job *job, const kiln_cpu_epi
         target.rescaling = bind_rescaling(job, epilogue, &target);
         target.rescaling.y = target.tensors[0] = y;
         target.rescaling.y_pitch = target.pitch;
+        target.rescaling.is_usual = is_usual(&target.rescaling);
         if (epilogue->has_own_sums)
             target.strip = kiln_cpu_private(job, thread, epilogue->sums_offset);
     } else {

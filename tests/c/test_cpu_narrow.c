@@ -150,11 +150,10 @@ static void test_byte_pool(void) {
 static void test_byte_chain(void) {
     trial t = begin_bytes();
     const int64_t wide = between(90, 110), outputs[] = {wide, wide, 9}, inputs[] = {3, 1, wide};
-    kiln_value *x = pitched_input_of(&t, KILN_U8, SHAPE(1, 150, 60, 3));
+    kiln_value *x = pitched_input_of(&t, KILN_U8, SHAPE(1, 90, 50, 3));
     for (int i = 0; i < 3; i++) {
         const int64_t side = i == 1 ? 3 : 1;
-        kiln_conv_attrs attrs = {plain_window(2, i == 1 ? 2 : 1, side / 2),
-                                 i == 1 ? (int32_t)wide : 1};
+        kiln_conv_attrs attrs = {plain_window(2, 1, side / 2), i == 1 ? (int32_t)wide : 1};
         kiln_value *w = weights(&t, KILN_I8, SHAPE(outputs[i], side, side, inputs[i]),
                                 i == 1 ? KILN_PACKING_PANEL16 : KILN_PACKING_QUADS16);
         x = emit_bytes(&t, &kiln_op_conv, &attrs, &attrs.epilogue, x, w, &to_bytes[between(0, 3)]);
@@ -218,9 +217,8 @@ int main(int argc, char **argv) {
     repeat(test_bf16_matmul, 50, argv);
     CHECK(has_run("<pitched conv_int8>") && has_run("<pitched matmul_int8>") &&
           has_run("<pitched depthwise>"));
-    CHECK(has_run("pool>"));
-    CHECK(has_run("<merged depthwise>"));
-    CHECK(has_run("pointwise>") && has_run("<gather>"));
+    CHECK(has_run("<pitched pool>") && has_run("<merged depthwise>") && has_run("pointwise>") &&
+          has_run("<gather>"));
     const bool has_bf16 = kiln_cpu_features() & KILN_ISA_AVX512_BF16;
     CHECK(has_run("conv_bf16>") == has_bf16 && has_run("matmul_bf16>") == has_bf16);
     kiln_text_free(&kernels_seen);

@@ -36,16 +36,46 @@ INLINE void prefetch_results(const kiln_gemm_block *block, tile_size size, int64
                   to->residual_pitch);
 }
 
+/* What rescale() does in the usual case, for whole panels. */
+INLINE void rescale_in_registers(const kiln_rescaling *to, tile_size size, int64_t row,
+                                 int64_t column, tile_sums sums) {
+    EACH_VECTOR(v, size) {
+        const vec scale = numbers_at(to->scale, column + v * LANES, LANES),
+                  shift = numbers_at(to->shift, column + v * LANES, LANES);
+        EACH_ROW(r, size) sums[r][v] = multiply_add(to_floats((ivec)sums[r][v]), scale, shift);
+    }
+    if (to->residual) {
+        const int64_t pitch = to->residual_pitch;
+        const uint8_t *residual = (const uint8_t *)to->residual + row * pitch + column;
+        EACH_VECTOR(v, size) {
+            const vec scale = numbers_at(to->residual_scale, column + v * LANES, LANES);
+            EACH_ROW(r, size) {
+                sums[r][v] = multiply_add(
+                    to_floats(load_bytes(KILN_U8, residual + r * pitch + v * LANES, LANES)), scale,
+                    sums[r][v]);
+            }
+        }
+    }
+    const int64_t pitch = to->y_pitch;
+    uint8_t *y = (uint8_t *)to->y + row * pitch + column;
+    EACH_ROW(r, size) store_saturated(y + r * pitch, sums[r], size.panels * PANEL_VECTORS);
+}
+
 INLINE void store_results(const kiln_gemm_block *block, tile_size size, int64_t row, int64_t column,
                           tile_sums sums) {
+    const kiln_rescaling *to = block->rescaling;
+    const int64_t columns = kiln_min(block->columns - column, TILE_COLUMNS);
+    if (size.rows >= TILE_ROWS - 2 && columns == (int64_t)size.panels * KILN_PANEL &&
+        to->is_usual) {
+        rescale_in_registers(to, size, row, column, sums);
+        return;
+    }
     tile_sums stored;
     EACH_ROW(r, size) {
         EACH_VECTOR(v, size) stored[r][v] = sums[r][v];
     }
-    const int64_t columns = kiln_min(block->columns - column, TILE_COLUMNS);
     KILN_KERNEL(rescale)
-    (block->rescaling,
-     &(kiln_sums){stored, KILN_I32, TILE_COLUMNS, row, column, size.rows, columns});
+    (to, &(kiln_sums){stored, KILN_I32, TILE_COLUMNS, row, column, size.rows, columns});
 }
 
 static bool is_flipped(kiln_dtype dtype) {

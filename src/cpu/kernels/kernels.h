@@ -40,6 +40,8 @@ typedef struct kiln_rescaling {
     float low, high;
     void *y;
     int64_t y_pitch;
+    bool
+        is_usual; /* The result and any residual are uint8, and the bounds are those of the type. */
 } kiln_rescaling;
 
 /* Int32 or float32 sums, whose rows are padded to whole panels, and their place in the result. */

@@ -7,10 +7,6 @@ typedef struct dtypes {
     bool gives_bytes;
 } dtypes;
 
-INLINE vec numbers_at(kiln_per_column numbers, int64_t column, int64_t count) {
-    return numbers.is_broadcast ? splat(*numbers.data) : load_some(numbers.data + column, count);
-}
-
 /* One vector of columns, from column `offset` of the sums on. */
 INLINE void rescale_columns(const kiln_rescaling *to, const kiln_sums *sums, dtypes of,
                             int64_t offset, int64_t count) {
@@ -66,11 +62,8 @@ static void store_bare_sums(const kiln_rescaling *to, const kiln_sums *sums) {
 
 void KILN_KERNEL(rescale)(const kiln_rescaling *rescaling, const kiln_sums *sums) {
     const dtypes of = {sums->dtype, rescaling->residual_dtype, kiln_is_byte(rescaling->dtype)};
-    const bool is_usual = of.sums == KILN_I32 && of.gives_bytes;
-    if (is_usual && !of.residual) {
-        rescale_block(rescaling, sums, (dtypes){KILN_I32, KILN_DTYPE_NONE, true});
-    } else if (is_usual && of.residual == KILN_U8) {
-        rescale_block(rescaling, sums, (dtypes){KILN_I32, KILN_U8, true});
+    if (rescaling->is_usual && !of.residual) {
+        rescale_block(rescaling, sums, (dtypes){of.sums, KILN_DTYPE_NONE, true});
     } else if (rescaling->dtype == KILN_I32) {
         store_bare_sums(rescaling, sums);
     } else {

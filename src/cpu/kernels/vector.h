@@ -142,6 +142,10 @@ INLINE vec finished(const kiln_finish *finish, vec sum, int64_t row, int64_t col
     return at_most(at_least(sum, splat(finish->low)), splat(finish->high));
 }
 
+INLINE vec numbers_at(kiln_per_column numbers, int64_t column, int64_t count) {
+    return numbers.is_broadcast ? splat(*numbers.data) : load_some(numbers.data + column, count);
+}
+
 INLINE vec bias_of(const kiln_finish *finish, int64_t column, int64_t count) {
     return finish->bias ? load_some(finish->bias + column, count) : splat(0);
 }

@@ -97,8 +97,10 @@ INLINE void weights_part(kiln_dtype dtype, const void *weights, int64_t tap_stri
 
 void KILN_KERNEL(winograd_weights)(kiln_dtype dtype, const void *weights, int64_t tap_stride,
                                    int64_t depth, int part, float *out, int64_t position_stride) {
-    if (dtype != KILN_F32) {
-        weights_part(dtype, weights, tap_stride, depth, part, out, position_stride);
+    if (dtype == KILN_F16) {
+        weights_part(KILN_F16, weights, tap_stride, depth, part, out, position_stride);
+    } else if (dtype == KILN_BF16) {
+        weights_part(KILN_BF16, weights, tap_stride, depth, part, out, position_stride);
     } else if (part == 0) {
         weights_part(KILN_F32, weights, tap_stride, depth, 0, out, position_stride);
     } else {

@@ -68,9 +68,11 @@ static bool reserve(kiln_cpu_job *job, bool shares_weights, int64_t tiles_per_ta
             kiln_ceil_div(kiln_ceil_div(w->tiles, tiles_per_task + 2), threads) * threads;
         w->tile_parts = kiln_min(parts, w->tiles);
     } else {
-        w->column_parts = kiln_min(kiln_ceil_div(strips, threads) * threads, kiln_max(out / 32, 1));
-        if (w->column_parts % threads)
-            w->tile_parts = kiln_min(kiln_ceil_div(threads, strips), w->tiles);
+        /* Tasks that differ in their tiles transform the same weights, so columns are cut first. */
+        const int64_t narrowest = w->tiles < SHARED_TILES / 2 ? KILN_PANEL : 2 * KILN_PANEL;
+        w->column_parts =
+            kiln_max(kiln_min(kiln_ceil_div(strips, threads) * threads, out / narrowest), 1);
+        w->tile_parts = kiln_min(kiln_ceil_div(threads, w->column_parts), w->tiles);
         w->rounds = kiln_ceil_div(w->tiles, tiles_per_task * w->tile_parts);
     }
     const int64_t round_tiles = kiln_ceil_div(w->tiles, w->rounds);
@@ -216,16 +218,15 @@ static kiln_gemm_block block_for(const kiln_cpu_job *job, const float *inputs, k
 
 /* ---- With shared weights. ---- */
 
-static void share_weights(const void *argument, int64_t panel, int thread) {
+static void share_weights(const void *argument, int64_t task, int thread) {
     (void)thread;
     const kiln_cpu_job *job = argument;
     const winograd *w = job->state;
-    const int64_t depth = w->window.in_channels;
-    float *out = (float *)(job->shared + w->weights) + panel * depth * KILN_PANEL;
-    for (int part = 0; part < KILN_WINOGRAD_PARTS;
-         part++, out += KILN_WINOGRAD_PART * w->weight_stride) {
-        transform_weights(job, panel * KILN_PANEL, (kiln_range){0, depth}, part, out);
-    }
+    const int64_t depth = w->window.in_channels, column = task / KILN_WINOGRAD_PARTS * KILN_PANEL;
+    const int part = (int)(task % KILN_WINOGRAD_PARTS);
+    float *out = (float *)(job->shared + w->weights) + column * depth;
+    transform_weights(job, column, (kiln_range){0, depth}, part,
+                      out + w->weight_stride * KILN_WINOGRAD_PART * part);
 }
 
 static void run_tiles(const void *argument, int64_t task, int thread) {
@@ -324,7 +325,8 @@ static kiln_error *run(const kiln_cpu_job *job) {
     const winograd *w = job->state;
     kiln_team *team = job->machine->team;
     if (w->shares_weights) {
-        kiln_team_run(team, share_weights, job, kiln_ceil_div(w->window.out_channels, KILN_PANEL));
+        kiln_team_run(team, share_weights, job,
+                      kiln_ceil_div(w->window.out_channels, KILN_PANEL) * KILN_WINOGRAD_PARTS);
         kiln_team_run(team, run_tiles, job, w->tile_parts);
         return NULL;
     }
