@@ -17,6 +17,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
+import onnx
 import scipy.special
 from onnxruntime import quantization
 
@@ -111,10 +112,11 @@ def quantisations(path: Path, calibration: list[Feed], target: Path) -> Iterator
     unsigned, layers = quantization.QuantType.QUInt8, ["Conv", "Gemm", "MatMul"]
     quantization.quantize_static(path, target, Reader(calibration))
     yield "static, Q/DQ"
+    has_axes = onnx.load(path).opset_import[0].version >= 13
     quantization.quantize_static(
-        path, target, Reader(calibration), op_types_to_quantize=layers, per_channel=True
+        path, target, Reader(calibration), op_types_to_quantize=layers, per_channel=has_axes
     )
-    yield "static, Q/DQ of layers only, per channel"
+    yield "static, Q/DQ of layers only"
     operators = quantization.QuantFormat.QOperator
     quantization.quantize_static(
         path, target, Reader(calibration), operators, activation_type=unsigned

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "passes/int8/sites.h"
-
 /* TensorRT takes a cache only from the kind of calibrator that asks for it, and its usual one is
  * the entropy calibrator. */
 void kiln_cache_write_heading(kiln_text *out, kiln_calibration_method method) {
@@ -33,8 +31,7 @@ static kiln_error *read_line(kiln_arena *arena, const char *line, size_t length,
     float *number = kiln_arena_copy(arena, &bits, sizeof bits);
     if (!number) return kiln_out_of_memory();
     if (!isfinite(*number)) return NULL;
-    if (*number < 0 && !memmem(line, length, KILN_LOW_SUFFIX, strlen(KILN_LOW_SUFFIX)) &&
-        !memmem(line, length, KILN_HIGH_SUFFIX, strlen(KILN_HIGH_SUFFIX))) {
+    if (*number < 0 && !memchr(line, '#', length)) {
         return kiln_errorf(KILN_INVALID_ARGUMENT, "a scale cannot be negative");
     }
     return kiln_map_put(arena, out, line, (size_t)(colon - line), number);

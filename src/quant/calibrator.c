@@ -8,9 +8,12 @@
 
 typedef struct kiln_measured_tensor {
     const char *name;
+    bool feeds_conv, is_input;
+    int64_t rows, samples;
     kiln_histogram histogram;
     int64_t channels;
     float *lows, *highs; /* By channel. */
+    double *sums;
 } measured_tensor;
 
 static kiln_error *add_tensor(kiln_arena *arena, const kiln_site *site, kiln_calibrator *c) {
@@ -18,7 +21,11 @@ static kiln_error *add_tensor(kiln_arena *arena, const kiln_site *site, kiln_cal
     float *bounds = KILN_NEW(arena, float, 2 * (size_t)site->channels);
     if (!t || !bounds) return kiln_out_of_memory();
     t->name = site->name;
+    t->feeds_conv = site->feeds_conv;
+    t->is_input = !site->value->producer;
     t->channels = site->channels;
+    t->sums = KILN_NEW(arena, double, (size_t)t->channels);
+    if (!t->sums) return kiln_out_of_memory();
     t->lows = bounds;
     t->highs = bounds + t->channels;
     for (int64_t i = 0; i < t->channels; i++) {
@@ -55,10 +62,13 @@ kiln_error *kiln_calibrator_attach(kiln_arena *arena, kiln_graph *graph, kiln_ca
     return kiln_graph_set_outputs(graph, names, results, count);
 }
 
-static void widen_channels(const measured_tensor *t, const float *values, int64_t count) {
+static void measure_channels(measured_tensor *t, const float *values, int64_t count) {
+    t->samples++;
     for (const float *row = values; t->channels && row < values + count; row += t->channels) {
+        t->rows++;
         for (int64_t c = 0; c < t->channels; c++) {
             t->lows[c] = row[c] < t->lows[c] ? row[c] : t->lows[c];
+            t->sums[c] += row[c];
             t->highs[c] = row[c] > t->highs[c] ? row[c] : t->highs[c];
         }
     }
@@ -77,7 +87,7 @@ kiln_error *kiln_calibrator_add(const kiln_calibrator *c, const kiln_context *co
                                "the sample out",
                                t->name);
         }
-        widen_channels(t, result->data, count);
+        measure_channels(t, result->data, count);
     }
     return NULL;
 }
@@ -90,6 +100,15 @@ static void write_bounds(kiln_text *out, const char *name, const char *channel, 
     kiln_cache_write_number(out, high);
 }
 
+/* Deep, rectified features stay near 0 until their object comes, and bounds from samples without it
+ * would clip them. In ResNet-50 that outweighs the gain on maps smaller than 56 x 56. */
+static bool knows_channels(const measured_tensor *t) {
+    enum { LEAST_PIXELS = 2048 };
+    bool is_rectified = !t->is_input && -t->histogram.low < t->histogram.high / 4;
+    return t->feeds_conv ? t->rows >= LEAST_PIXELS * t->samples
+                         : t->rows > t->samples || !is_rectified;
+}
+
 /* A tensor that was never anything but zero gets no line, and so stays in floats. */
 static void write_tensor(const measured_tensor *t, double reach, kiln_text *out) {
     if (reach == 0) return;
@@ -97,10 +116,12 @@ static void write_tensor(const measured_tensor *t, double reach, kiln_text *out)
     kiln_cache_write_number(out, reach / INT8_MAX);
     write_bounds(out, t->name, "", fmax(t->histogram.low / reach, -1),
                  fmin(t->histogram.high / reach, 1));
-    for (int64_t c = 0; c < t->channels; c++) {
+    for (int64_t c = 0; c < t->channels && knows_channels(t); c++) {
         kiln_label channel = {{0}};
         kiln_label_printf(&channel, "%lld", (long long)c);
         write_bounds(out, t->name, channel.text, t->lows[c] / reach, t->highs[c] / reach);
+        kiln_text_printf(out, "%s" KILN_MEAN_SUFFIX "%s", t->name, channel.text);
+        kiln_cache_write_number(out, t->sums[c] / (double)t->rows / reach);
     }
 }
 

@@ -23,9 +23,11 @@ def chain(odd_weights):
 
 
 def relative_error(engine, model, all_feeds):
-    feeds = {"x": np.concatenate([feeds["x"] for feeds in all_feeds])}
-    (got,), (want,) = engine.run(feeds).values(), reference(model, feeds).values()
-    return np.linalg.norm(got - want) / np.linalg.norm(want)
+    """One sample at a time, as the guard runs them: a batch may get other kernels."""
+    got = np.array([list(engine.run(feeds).values()) for feeds in all_feeds]).ravel()
+    batch = {"x": np.concatenate([feeds["x"] for feeds in all_feeds])}
+    (want,) = reference(model, batch).values()
+    return np.linalg.norm(got - want.ravel()) / np.linalg.norm(want)
 
 
 def test_the_reported_error_is_the_real_one(device):
@@ -33,7 +35,7 @@ def test_the_reported_error_is_the_real_one(device):
     model = net.model(output)
     engine = tensorkiln.build(model, "bf16", device, calibration=samples(net))
     wanted = relative_error(engine, model, samples(net))
-    assert engine.accuracy == {output: pytest.approx(wanted, rel=0.05)}
+    assert engine.accuracy == {output: pytest.approx(wanted, rel=0.02)}
     assert 1e-4 < wanted < 2e-2 and "error against FP32 on 16 samples" in engine.summary()
 
 

@@ -93,7 +93,8 @@ static bool have_one_coding(kiln_codes x, kiln_codes y) {
            kiln_channels_are(y.scale, x.scale.at[0]) && kiln_channels_are(y.zero, x.zero.at[0]);
 }
 
-/* move(dequantise(q)) = dequantise(move(q)), where all elements have one scale. */
+/* move(dequantise(q)) = dequantise(move(q)), where all elements have one scale or keep their
+ * channels. */
 static kiln_error *move_bytes(kiln_patch *patch, kiln_node *node) {
     const kiln_algebra a = kiln_algebra_of(patch);
     const int count = kiln_moved_input_count(node);
@@ -104,7 +105,7 @@ static kiln_error *move_bytes(kiln_patch *patch, kiln_node *node) {
     if (!inputs) return kiln_out_of_memory();
     for (int i = 0; i < count; i++) {
         kiln_codes part = kiln_codes_of(&a, node->inputs[i]);
-        if (!have_one_coding(first, part)) return NULL;
+        if (!kiln_moves_within_channels(node) && !have_one_coding(first, part)) return NULL;
         inputs[i] = part.codes;
     }
     first.codes = kiln_emit(a.b, node->op, node->attrs, inputs, node->input_count);

@@ -20,13 +20,14 @@ typedef struct tensor {
     bool is_moved;    /* Its producer moves bytes, so it needs no rounding of its own. */
     /* Of the tensor that stands for a set, whose members share one scale. */
     bounds shared_range;
-    bool is_padded, is_shared;
+    const kiln_site *read_site; /* Of the member that layers read. */
+    bool is_padded;
+    bool needs_one_scale; /* Several members are read, or elements change channels between them. */
 } tensor;
 
 typedef struct inserter {
     kiln_graph *graph;
-    const kiln_precisions *precisions;
-    bool is_gpu;
+    kiln_int8_state *state;
     kiln_arena arena;
     kiln_text key;
     tensor *tensors; /* By value id. */
@@ -42,7 +43,7 @@ static bool look_up(inserter *in, const char *name, const char *suffix, int64_t 
     kiln_text_printf(&in->key, "%s%s", name, suffix);
     if (channel >= 0) kiln_text_printf(&in->key, "%lld", (long long)channel);
     const float *number =
-        kiln_map_get(&in->precisions->ranges, kiln_text_string(&in->key), in->key.size);
+        kiln_map_get(&in->state->precisions->ranges, kiln_text_string(&in->key), in->key.size);
     if (number) *out = *number;
     return number;
 }
@@ -74,7 +75,7 @@ static bool is_never_negative(const kiln_value *value, int depth) {
 static void find_range(inserter *in, const kiln_site *site) {
     enum { DEEPEST_SEARCH = 4 };
     tensor *t = &in->tensors[site->value->id];
-    double scale = in->precisions->default_range / INT8_MAX;
+    double scale = in->state->precisions->default_range / INT8_MAX;
     if (!look_up(in, site->name, "", -1, &scale) && scale == 0) return;
     t->site = site;
     if (!read_bounds(in, site->name, -1, &t->range)) {
@@ -84,12 +85,28 @@ static void find_range(inserter *in, const kiln_site *site) {
     t->range = (bounds){fmin(t->range.low, 0), fmax(t->range.high, 0)};
 }
 
+static kiln_error *note_means(inserter *in, const kiln_site *site) {
+    double scale = 0, *means = KILN_NEW(&in->state->arena, double, (size_t)site->channels);
+    if (!means) return kiln_out_of_memory();
+    if (!site->channels || !look_up(in, site->name, "", -1, &scale)) return NULL;
+    for (int64_t c = 0; c < site->channels; c++) {
+        if (!look_up(in, site->name, KILN_MEAN_SUFFIX, c, &means[c])) return NULL;
+        means[c] *= scale * INT8_MAX;
+    }
+    KILN_EACH_USE (use, site->value) {
+        if (use->index) continue;
+        KILN_TRY(kiln_map_put(&in->state->arena, &in->state->input_means, &use->node->id,
+                              sizeof use->node->id, means));
+    }
+    return NULL;
+}
+
 /* ---- Who reads bytes. ---- */
 
 static bool is_int8_layer(const inserter *in, const kiln_node *node) {
-    return node->parent == in->graph->main && kiln_suits_bytes(node, in->is_gpu) &&
+    return node->parent == in->graph->main && kiln_suits_bytes(node, in->state->is_gpu) &&
            in->tensors[node->inputs[0]->id].site &&
-           kiln_precision_of(in->precisions, node) == KILN_PRECISION_INT8;
+           kiln_precision_of(in->state->precisions, node) == KILN_PRECISION_INT8;
 }
 
 static bool wants_bytes(const inserter *in, const kiln_use *use) {
@@ -143,10 +160,12 @@ static void add_to_set(inserter *in, const kiln_value *value) {
     const tensor *t = &in->tensors[value->id];
     tensor *set = set_of(in, value);
     if (!t->is_wanted) return;
-    set->is_shared |= t->is_moved;
+    set->needs_one_scale |= t->is_moved && !kiln_moves_within_channels(value->producer);
     KILN_EACH_USE (use, value) {
         bool is_taken = wants_bytes(in, use);
         if (is_taken ? kiln_moved_input_count(use->node) : !t->is_whole) continue;
+        set->needs_one_scale |= !t->site || (set->read_site && set->read_site != t->site);
+        set->read_site = t->site;
         set->is_padded |= is_taken && kiln_reads_padding(use->node);
         set->shared_range.low = fmin(set->shared_range.low, t->range.low);
         set->shared_range.high = fmax(set->shared_range.high, t->range.high);
@@ -183,9 +202,11 @@ static coding code_tensor(const kiln_algebra *a, const tensor *set) {
 /* Each channel's scale lies midway, geometrically, between its own and the widest channel's. A few
  * wild channels then no longer crush the others, the weights that take up the difference stay even
  * enough, and a channel that was quiet on the samples has room to spare. */
-static void code_channels(inserter *in, const kiln_algebra *a, const tensor *t, coding *out) {
-    const double least_share = 1.0 / 1024;
-    const int64_t count = t->site->channels;
+static void code_channels(inserter *in, const kiln_algebra *a, const tensor *set, coding *out) {
+    const kiln_site *site = set->read_site;
+    const double least_share = site->feeds_conv ? 1.0 / 64 : 1.0 / 1024;
+    const bool keeps_zero = set->is_padded || set->shared_range.low == 0;
+    const int64_t count = site->channels;
     double *scales = KILN_NEW(a->arena, double, 2 * (size_t)count), widest = 0;
     if (!scales) {
         kiln_builder_fail(a->b, kiln_out_of_memory());
@@ -194,17 +215,17 @@ static void code_channels(inserter *in, const kiln_algebra *a, const tensor *t, 
     double *zeroes = scales + count;
     for (int64_t c = 0; c < count; c++) {
         bounds range;
-        if (!read_bounds(in, t->site->name, c, &range)) return;
-        if (t->is_padded) range = (bounds){fmin(range.low, 0), fmax(range.high, 0)};
-        scales[c] = is_symmetric(t) ? fmax(-range.low, range.high) / INT8_MAX
-                                    : (range.high - range.low) / UINT8_MAX;
+        if (!read_bounds(in, site->name, c, &range)) return;
+        if (keeps_zero) range = (bounds){fmin(range.low, 0), fmax(range.high, 0)};
+        scales[c] = is_symmetric(set) ? fmax(-range.low, range.high) / INT8_MAX
+                                      : (range.high - range.low) / UINT8_MAX;
         zeroes[c] = (range.low + range.high) / 2;
         widest = fmax(widest, scales[c]);
     }
     if (!(widest > 1e-30)) return;
     for (int64_t c = 0; c < count; c++) {
         scales[c] = sqrt(fmax(scales[c], widest * least_share) * widest);
-        zeroes[c] = t->is_padded ? 0 : nearbyint(UINT8_MAX / 2.0 - zeroes[c] / scales[c]);
+        zeroes[c] = keeps_zero ? 0 : nearbyint(UINT8_MAX / 2.0 - zeroes[c] / scales[c]);
     }
     *out = (coding){out->dtype, {count, scales}, {count, zeroes}};
 }
@@ -217,7 +238,7 @@ static kiln_error *round_tensor(inserter *in, kiln_value *value) {
     b.name = value->producer ? value->producer->name : in->graph->inputs.at[value->index].name;
     const kiln_algebra a = {&b, &in->arena};
     coding c = code_tensor(&a, set);
-    if (!set->is_shared && t->site->channels) code_channels(in, &a, t, &c);
+    if (!set->needs_one_scale && set->read_site->channels) code_channels(in, &a, set, &c);
 
     kiln_linear form = {1,
                         {value},
@@ -248,7 +269,10 @@ static kiln_error *insert(inserter *in) {
     in->tensors = KILN_NEW(&in->arena, tensor, graph->value_count);
     in->sets = kiln_sets_create(&in->arena, graph->value_count);
     if (!in->tensors || !in->sets) return kiln_out_of_memory();
-    for (size_t i = 0; i < sites.count; i++) find_range(in, &sites.at[i]);
+    for (size_t i = 0; i < sites.count; i++) {
+        find_range(in, &sites.at[i]);
+        KILN_TRY(note_means(in, &sites.at[i]));
+    }
     for (size_t i = 0; i < graph->inputs.count; i++)
         KILN_TRY_PUSH(&in->arena, &values, graph->main->params.at[i]);
     KILN_EACH_NODE (node, graph->main) {
@@ -268,9 +292,8 @@ static kiln_error *insert(inserter *in) {
     return in->key.failed ? kiln_out_of_memory() : NULL;
 }
 
-kiln_error *kiln_insert_quantisation(kiln_graph *graph, const kiln_precisions *precisions,
-                                     bool is_gpu) {
-    inserter in = {graph, precisions, is_gpu};
+kiln_error *kiln_insert_quantisation(kiln_graph *graph, kiln_int8_state *state) {
+    inserter in = {graph, state};
     kiln_error *error = insert(&in);
     kiln_text_free(&in.key);
     kiln_arena_free(&in.arena);

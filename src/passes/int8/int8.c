@@ -43,7 +43,7 @@ kiln_error *kiln_multiply_bytes(kiln_graph *graph, const kiln_precisions *precis
     kiln_int8_state state = {precisions, is_gpu, kiln_is_quantised(graph)};
     if (!state.was_quantised && !kiln_asks_for(precisions, KILN_PRECISION_INT8)) return NULL;
     kiln_error *error = NULL;
-    if (!state.was_quantised) error = kiln_insert_quantisation(graph, precisions, is_gpu);
+    if (!state.was_quantised) error = kiln_insert_quantisation(graph, &state);
     for (size_t i = 0; i < KILN_COUNT_OF(sweeps) && !error; i++)
         error = sweep(graph, &state, sweeps[i]);
     kiln_arena_free(&state.arena);

@@ -22,6 +22,10 @@ static int64_t channels_of(const kiln_node *layer) {
     return weights->dims[weights->rank - 1].value;
 }
 
+bool kiln_has_groups(const kiln_node *layer) {
+    return groups_of(layer) > 1;
+}
+
 bool kiln_is_depthwise(const kiln_node *layer) {
     return layer && groups_of(layer) > 1 && channels_of(layer) == 1 &&
            filters_of(layer) == groups_of(layer);
@@ -82,4 +86,8 @@ int kiln_moved_input_count(const kiln_node *node) {
                resize->coordinates != KILN_COORDINATES_TF_CROP_AND_RESIZE;
     default: return 0;
     }
+}
+
+bool kiln_moves_within_channels(const kiln_node *node) {
+    return kiln_moved_input_count(node) && node->op->id == KILN_OP_POOL;
 }

@@ -95,10 +95,8 @@ static kiln_value *emit_ones(kiln_builder *b, const kiln_node *layer) {
 }
 
 static bool can_multiply(const kiln_node *layer, const kiln_byte_weights *w) {
-    bool has_groups =
-        layer->op->id == KILN_OP_CONV && ((const kiln_conv_attrs *)layer->attrs)->groups > 1;
-    return w->codes &&
-           (!has_groups || kiln_is_depthwise(layer) || kiln_channels_are(w->offsets, 0));
+    return w->codes && (!kiln_has_groups(layer) || kiln_is_depthwise(layer) ||
+                        kiln_channels_are(w->offsets, 0));
 }
 
 /* The product of `codes` and the weights' codes with their offsets, in float32. Padding is `zero`,
@@ -138,14 +136,17 @@ static kiln_error *multiply_bytes(kiln_patch *patch, kiln_node *layer) {
     const bool has_zero = !kiln_channels_are(x.zero, 0);
     if (has_zero && kiln_reads_padding(layer) && !is_code(x.zero, x.codes->type.dtype)) return NULL;
     const bool mixes_scales = (x.scale.count > 1 || x.zero.count > 1) && !kiln_is_depthwise(layer);
-    if (mixes_scales && (layer->op->id != KILN_OP_MATMUL || !is_int8(patch, layer))) return NULL;
+    if (mixes_scales && (kiln_has_groups(layer) || !is_int8(patch, layer))) return NULL;
     const kiln_byte_weights w = mixes_scales ? kiln_round_weights(&a, layer->inputs[1], x.scale)
                                              : weights_of(patch, layer, layer->inputs[1]);
     if (!can_multiply(layer, &w)) return NULL;
 
     kiln_channels factor =
         mixes_scales ? w.steps : kiln_channels_apply(&a, KILN_FN_MUL, w.steps, x.scale);
-    kiln_channels shift = kiln_channels_of(&a, 0);
+    const double *means = kiln_map_get(&state->input_means, &layer->id, sizeof layer->id);
+    kiln_channels shift = mixes_scales && means
+                              ? kiln_rounding_loss(&a, layer->inputs[1], &w, x.scale, means)
+                              : kiln_channels_of(&a, 0);
     if (has_zero) {
         kiln_channels excess =
             mixes_scales

@@ -11,6 +11,8 @@ typedef struct kiln_int8_state {
     bool is_gpu, was_quantised;
     kiln_arena arena;
     kiln_map encoded; /* By a value's id, its kiln_byte_weights: shared weights are encoded once. */
+    kiln_map
+        input_means; /* By a layer's id, the mean of each of its input's channels, as doubles. */
     uint32_t first_new_id; /* Of the nodes that the current sweep has made. */
 } kiln_int8_state;
 
@@ -25,8 +27,7 @@ typedef struct kiln_codes {
 } kiln_codes;
 
 /* insert.c. A layer whose input has no range is left alone. */
-KILN_MUST_USE kiln_error *kiln_insert_quantisation(kiln_graph *graph,
-                                                   const kiln_precisions *precisions, bool is_gpu);
+KILN_MUST_USE kiln_error *kiln_insert_quantisation(kiln_graph *graph, kiln_int8_state *state);
 
 /* codes.c */
 kiln_codes kiln_codes_of(const kiln_algebra *a, kiln_value *value);

@@ -37,7 +37,7 @@ static void trace_convs(const finder *f) {
 /* A scale for each channel folds into a product's own weights, or a depthwise layer's epilogue. */
 static bool takes_channel_scales(const kiln_node *layer) {
     return kiln_is_depthwise(layer) ||
-           (layer->op->id == KILN_OP_MATMUL && kiln_is_private_constant(layer->inputs[1]));
+           (!kiln_has_groups(layer) && kiln_is_private_constant(layer->inputs[1]));
 }
 
 static bool is_shortcut(const finder *f, const kiln_value *value) {
@@ -69,17 +69,22 @@ static kiln_error *consider(finder *f, kiln_value *value) {
     if (!kiln_computes_as_f32(value->type.dtype) || value->type.is_list || kiln_is_constant(root))
         return NULL;
     kiln_site site = {value, .is_shortcut = is_shortcut(f, value)};
-    bool is_site = site.is_shortcut, has_channels = true;
+    bool is_site = site.is_shortcut, has_channels = true, has_other_reader = false;
     KILN_EACH_USE (use, value) {
         if (is_layer_input(use)) {
             has_channels &= takes_channel_scales(use->node);
+            site.feeds_conv |= use->node->op->id == KILN_OP_CONV && !kiln_is_depthwise(use->node);
             site.channels = value->type.dims[value->type.rank - 1].value;
             is_site = site.is_layer_input = true;
-        } else if (f->leads_to_conv[value->id] && !kiln_moved_input_count(use->node)) {
-            is_site |= kiln_tolerates_bytes(use->node);
+        } else {
+            has_other_reader = true;
+            is_site |= f->leads_to_conv[value->id] && !kiln_moved_input_count(use->node) &&
+                       kiln_tolerates_bytes(use->node);
         }
     }
     if (!is_site) return NULL;
+    /* A residual keeps one scale, which its readers' epilogues take fastest. So does a picture. */
+    if (site.feeds_conv && (has_other_reader || !root->producer)) has_channels = false;
     site.is_repeat = f->names[root->id] != NULL;
     if (!has_channels || site.is_repeat || !site.channels ||
         !kiln_dim_is_constant(value->type.dims[value->type.rank - 1])) {

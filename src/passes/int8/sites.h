@@ -12,6 +12,7 @@ typedef struct kiln_site {
     bool is_repeat;   /* An earlier site has the same elements in another order, and this name. */
     int64_t channels; /* If its layers can take a scale for each channel, their number. Else 0. */
     bool is_layer_input;
+    bool feeds_conv;  /* One that is not depthwise. */
     bool is_shortcut; /* A Conv's result that waits to be added to a later one's. */
 } kiln_site;
 
@@ -30,5 +31,6 @@ bool kiln_tolerates_bytes(const kiln_node *reader);
  * that magnitude. TensorRT passes over them. */
 #define KILN_LOW_SUFFIX "#low"
 #define KILN_HIGH_SUFFIX "#high"
+#define KILN_MEAN_SUFFIX "#mean" /* Of one channel, in the same unit. */
 
 #endif

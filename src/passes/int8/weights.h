@@ -14,6 +14,11 @@ typedef struct kiln_byte_weights {
  * weights that are not finite. */
 kiln_byte_weights kiln_round_weights(const kiln_algebra *a, const kiln_value *weights,
                                      kiln_channels scales);
+/* For each row of `w`, which kiln_round_weights() made from the same `weights` and `scales`: what
+ * rounding takes from its product with an input whose channels have these `means`. */
+kiln_channels kiln_rounding_loss(const kiln_algebra *a, const kiln_value *weights,
+                                 const kiln_byte_weights *w, kiln_channels scales,
+                                 const double *means);
 /* Finds the bytes of weights that were quantised before and have since been multiplied out, maybe
  * with a batch norm. Declines all others. */
 kiln_byte_weights kiln_recover_weights(const kiln_algebra *a, const kiln_value *weights);
