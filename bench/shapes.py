@@ -32,8 +32,9 @@ def main() -> None:
 
     sizes = range(1, MOST_TOKENS + 1)
     shapes = sorted(itertools.product(sizes, sizes), key=np.prod)[: options.shapes]
-    for largest in ((1, MOST_TOKENS), (MOST_TOKENS, 1)):
-        run(largest)
+    # Tensors take as much memory as the largest shape needs.
+    run((1, MOST_TOKENS))
+    run((MOST_TOKENS, 1))
     before = memory_mb("VmRSS")
     # The smallest come first, where a run's own noise hides the least.
     extra = statistics.median(run(shape) - run(shape) for shape in shapes[:TIMED_SHAPES])

@@ -3,8 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Room for some hundred plans of a whole network, or some thousand of a loop's body. */
-enum { MOST_WEIGHT = 32 << 20 };
+/* A plan of BERT weighs 130 KiB. Making it again takes a CPU half a millisecond, so few are kept.
+ * A GPU has to capture its graph again too, beside a much shorter run. */
+enum { MOST_HOST_WEIGHT = 4 << 20, MOST_DEVICE_WEIGHT = 32 << 20 };
 
 static uint64_t hash_of(const kiln_segment *segment, kiln_bytes key) {
     return kiln_hash(key.data, key.size, segment->index);
@@ -68,7 +69,8 @@ static void evict_oldest(kiln_plan_cache *cache) {
 
 void kiln_plan_cache_add(kiln_plan_cache *cache, kiln_cached_plan *cached) {
     cached->weight = sizeof *cached + cached->plan.memory.total;
-    while (cache->count > cache->least_kept && cache->weight + cached->weight > MOST_WEIGHT) {
+    size_t most = cache->backend->has_device_memory ? MOST_DEVICE_WEIGHT : MOST_HOST_WEIGHT;
+    while (cache->count > cache->least_kept && cache->weight + cached->weight > most) {
         evict_oldest(cache);
     }
     kiln_cached_plan **bucket = &cache->buckets[cached->hash % KILN_PLAN_BUCKET_COUNT];
