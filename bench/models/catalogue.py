@@ -41,6 +41,7 @@ ENTRIES = {
     "gpt2": Entry(text.gpt2, text.TOKENS),
     "gpt2_past": Entry(partial(text.gpt2, past=True), text.TOKENS_WITH_PAST, text.GPT2_SIZES),
     "bert_trained": Entry(published.bert, text.TOKENS),
+    "minilm_trained": Entry(published.minilm, text.TOKENS),
     "gpt2_trained": Entry(published.gpt2, text.TOKENS_WITH_PAST, text.GPT2_SIZES),
     "vit_trained": Entry(published.vit, published.PIXELS),
     "detr_trained": Entry(published.detr, published.OPEN_PIXELS),

@@ -6,6 +6,7 @@ from .model import Input, Model
 from .text import TOKENS, normal, with_past, wrapped
 
 BERT = "google-bert/bert-base-uncased"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 GPT2 = "openai-community/gpt2"
 WHISPER = "openai/whisper-tiny"
 PIXELS = (Input("pixel_values", ("batch", 3, 224, 224)),)
@@ -22,6 +23,10 @@ def pretrained(kind: str, name: str) -> nn.Module:
 
 def bert() -> Model:
     return wrapped(pretrained("BertModel", BERT), TOKENS, ["last_hidden_state", "pooler_output"])
+
+
+def minilm() -> Model:
+    return wrapped(pretrained("BertModel", MINILM), TOKENS, ["last_hidden_state"])
 
 
 def gpt2() -> Model:

@@ -79,7 +79,7 @@ static void convert_input(const kiln_cpu_job *job, int input) {
         kiln_cpu_matrix matrix = {stored, view->dtype, kiln_cpu_packing(slot), depth, 1};
         kiln_cpu_pack(job->machine->kernels, &matrix, (kiln_range){0, view->shape.dims[0]},
                       (kiln_range){0, depth}, view->data);
-    } else if (staging->packing == KILN_PACKING_QUADS16) {
+    } else if (staging->packing == KILN_PACKING_WORDS16) {
         kiln_pack(staging->packing, &(kiln_view){view->dtype, view->shape, (void *)stored},
                   view->data);
     } else if (kiln_cpu_packing(slot) == KILN_PACKING_PLAIN) {

@@ -99,7 +99,7 @@ static inline bool kiln_cpu_is_single(kiln_dtype dtype) {
 /* Has a dense input of floats or int8 arrive as float32 in `packing`; false if it cannot. Absent
  * ones stay so. */
 bool kiln_cpu_stage_floats(kiln_cpu_job *job, int input, kiln_packing packing);
-/* Has an input arrive in its own dtype, plain or in quads. */
+/* Has an input arrive in its own dtype, plain or in words. */
 void kiln_cpu_stage_as_is(kiln_cpu_job *job, int input, kiln_packing packing);
 
 static inline kiln_packing kiln_cpu_packing(const kiln_slot *slot) {

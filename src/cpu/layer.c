@@ -15,7 +15,7 @@ const kiln_multiplier *kiln_cpu_multiplier_for(const kiln_cpu_job *job, int64_t 
     if (!starts_panels(job, group_size)) return NULL;
     if (kiln_is_byte(job->inputs[0].dtype)) return job->machine->bytes;
     bool is_bf16 = job->inputs[1].dtype == KILN_BF16 &&
-                   kiln_cpu_packing(job->step->inputs[1]) == KILN_PACKING_PANEL16;
+                   kiln_cpu_packing(job->step->inputs[1]) != KILN_PACKING_PLAIN;
     return is_bf16 ? job->machine->bf16 : NULL;
 }
 
@@ -24,8 +24,10 @@ static void reserve_for_words(kiln_cpu_job *job, kiln_cpu_layer *layer) {
     const int64_t block_depth =
         kiln_is_byte(job->inputs[0].dtype) ? words : kiln_min(words, KILN_CPU_BLOCK_DEPTH);
     const int64_t width = kiln_min(kiln_cpu_whole_panels(layer->partition.columns), KILN_STRIP);
-    layer->buffer = kiln_cpu_reserve_private(
-        job, layer->multiplier->encode_weights ? block_depth * width : 0, sizeof(uint32_t));
+    const bool is_in_place =
+        kiln_cpu_weight_matrix(job, 1).packing == layer->multiplier->weights_in_place;
+    layer->buffer =
+        kiln_cpu_reserve_private(job, is_in_place ? 0 : block_depth * width, sizeof(uint32_t));
     if (!layer->encoded_pitch) return;
     layer->encoded =
         kiln_cpu_reserve_private(job, layer->most_rows * layer->encoded_pitch, sizeof(uint32_t));
@@ -40,7 +42,7 @@ bool kiln_cpu_prepare_layer(kiln_cpu_job *job, const kiln_program *epilogue,
     if ((kiln_is_byte(dtype) && !multiplier) ||
         !kiln_cpu_prepare_epilogue(job, epilogue, &out->epilogue))
         return false;
-    if (kiln_is_byte(dtype)) kiln_cpu_stage_as_is(job, 1, KILN_PACKING_QUADS16);
+    if (kiln_is_byte(dtype)) kiln_cpu_stage_as_is(job, 1, KILN_PACKING_WORDS16);
     out->segments = sizes.segments;
     out->depth = sizes.depth;
     const int64_t words =

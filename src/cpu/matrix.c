@@ -54,7 +54,7 @@ static void transpose_panel(const kiln_cpu_kernels *kernels, const kiln_cpu_matr
 void kiln_cpu_pack(const kiln_cpu_kernels *kernels, const kiln_cpu_matrix *matrix,
                    kiln_range columns, kiln_range depth, float *out_panels) {
     const int64_t length = depth.end - depth.first, stride = matrix->depth_stride;
-    const bool is_packed = matrix->packing == KILN_PACKING_PANEL16;
+    const bool is_packed = matrix->packing != KILN_PACKING_PLAIN;
     if (!is_packed && matrix->column_stride == 1 && matrix->dtype == KILN_F32) {
         kernels->pack((const float *)matrix->data + depth.first * stride + columns.first, stride,
                       out_panels, length, columns.end - columns.first);
@@ -64,7 +64,11 @@ void kiln_cpu_pack(const kiln_cpu_kernels *kernels, const kiln_cpu_matrix *matri
         float *panel = out_panels + (column - columns.first) * length;
         int64_t width = kiln_min(columns.end - column, KILN_PANEL);
         if (width < KILN_PANEL) memset(panel, 0, (size_t)length * KILN_PANEL * sizeof(float));
-        if (is_packed) {
+        if (matrix->packing == KILN_PACKING_WORDS16) {
+            kernels->widen_pairs((const uint16_t *)matrix->data +
+                                     kiln_cpu_word_index(matrix, column, 0),
+                                 depth.first, length, panel);
+        } else if (is_packed) {
             repack_panel(kernels, matrix, column, width, depth, panel);
         } else if (stride == 1) {
             transpose_panel(kernels, matrix, column, width, depth, panel);

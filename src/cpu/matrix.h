@@ -16,7 +16,8 @@ typedef struct kiln_cpu_matrix {
 /* A job's input whose first axis is the columns. */
 kiln_cpu_matrix kiln_cpu_weight_matrix(const kiln_cpu_job *job, int input);
 
-/* Copies a part into float32 panels of [depth][KILN_PANEL], padded with zeroes. */
+/* Copies a part into float32 panels of [depth][KILN_PANEL], padded with zeroes. A matrix in
+ * words has to be of bfloat16, and the part has to start with a panel. */
 void kiln_cpu_pack(const kiln_cpu_kernels *kernels, const kiln_cpu_matrix *matrix,
                    kiln_range columns, kiln_range depth, float *out_panels);
 
@@ -27,14 +28,12 @@ static inline int64_t kiln_cpu_packed_index(const kiln_cpu_matrix *matrix, int64
     return (column - lane) * matrix->column_stride + depth * KILN_PANEL + lane;
 }
 
-/* The same for KILN_PACKING_QUADS16. */
-static inline int64_t kiln_cpu_quad_index(const kiln_cpu_matrix *matrix, int64_t column,
+/* The same for KILN_PACKING_WORDS16. */
+static inline int64_t kiln_cpu_word_index(const kiln_cpu_matrix *matrix, int64_t column,
                                           int64_t depth) {
-    enum { QUAD = 4 };
-    const int64_t lane = column % KILN_PANEL,
-                  length = kiln_ceil_div(matrix->column_stride, QUAD) * QUAD;
-    return (column - lane) * length + (depth - depth % QUAD) * KILN_PANEL + lane * QUAD +
-           depth % QUAD;
+    const int64_t n = kiln_word_length(matrix->dtype), lane = column % KILN_PANEL;
+    const int64_t length = (matrix->column_stride + n - 1) & -n, within = depth & (n - 1);
+    return (column - lane) * length + (depth - within) * KILN_PANEL + lane * n + within;
 }
 
 static inline int64_t kiln_cpu_whole_panels(int64_t columns) {

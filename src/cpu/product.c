@@ -45,8 +45,8 @@ static const char *packed_address(const kiln_cpu_product *p, int64_t column, int
     const kiln_cpu_matrix *b = &p->b;
     depth *= word_length(p);
     return kiln_cpu_element(b->dtype, b->data,
-                            b->packing == KILN_PACKING_QUADS16
-                                ? kiln_cpu_quad_index(b, column, depth)
+                            b->packing == KILN_PACKING_WORDS16
+                                ? kiln_cpu_word_index(b, column, depth)
                                 : kiln_cpu_packed_index(b, column, depth));
 }
 
@@ -62,7 +62,7 @@ static kiln_lookahead look_at(const kiln_cpu_product *p, int64_t column, int64_t
 }
 
 static bool reads_in_place(const kiln_cpu_product *p, int64_t column) {
-    if (p->multiplier) return !p->multiplier->encode_weights;
+    if (p->multiplier) return p->b.packing == p->multiplier->weights_in_place;
     return p->b.packing == KILN_PACKING_PANEL16 && p->b.dtype == KILN_F32 &&
            column % KILN_PANEL == 0;
 }

@@ -5,7 +5,7 @@
 
 #include "base/integer.h"
 
-enum { PANEL = 16, QUAD = 4 };
+enum { PANEL = 16 };
 
 static size_t row_count(const kiln_shape *shape) {
     return shape->rank ? (size_t)shape->dims[0] : 1;
@@ -17,7 +17,8 @@ static size_t column_count(const kiln_shape *shape) {
 
 size_t kiln_packed_size(kiln_packing packing, kiln_dtype dtype, const kiln_shape *shape) {
     size_t rows = kiln_round_up(row_count(shape), packing == KILN_PACKING_PLAIN ? 1 : PANEL);
-    size_t columns = kiln_round_up(column_count(shape), packing == KILN_PACKING_QUADS16 ? QUAD : 1);
+    size_t columns = kiln_round_up(
+        column_count(shape), packing == KILN_PACKING_WORDS16 ? (size_t)kiln_word_length(dtype) : 1);
     return rows * columns * kiln_dtype_size(dtype);
 }
 
@@ -38,15 +39,15 @@ move_panels(char *plain, char *packed, size_t rows, size_t columns, size_t size,
     }
 }
 
-static void move_quads(char *plain, char *packed, size_t rows, size_t row_bytes, size_t quad_bytes,
+static void move_words(char *plain, char *packed, size_t rows, size_t row_bytes, size_t word_bytes,
                        bool is_packing) {
-    size_t panel_bytes = PANEL * kiln_round_up(row_bytes, quad_bytes);
+    size_t panel_bytes = PANEL * kiln_round_up(row_bytes, word_bytes);
     if (is_packing) memset(packed, 0, kiln_round_up(rows, PANEL) / PANEL * panel_bytes);
     for (size_t row = 0; row < rows; row++, plain += row_bytes) {
-        char *quad = packed + row / PANEL * panel_bytes + row % PANEL * quad_bytes;
-        for (size_t at = 0; at < row_bytes; at += quad_bytes, quad += PANEL * quad_bytes) {
-            memcpy(is_packing ? quad : plain + at, is_packing ? plain + at : quad,
-                   row_bytes - at < quad_bytes ? row_bytes - at : quad_bytes);
+        char *word = packed + row / PANEL * panel_bytes + row % PANEL * word_bytes;
+        for (size_t at = 0; at < row_bytes; at += word_bytes, word += PANEL * word_bytes) {
+            memcpy(is_packing ? word : plain + at, is_packing ? plain + at : word,
+                   row_bytes - at < word_bytes ? row_bytes - at : word_bytes);
         }
     }
 }
@@ -60,8 +61,9 @@ static void convert(kiln_packing packing, const kiln_view *plain, void *packed, 
         return;
     }
     size_t size = kiln_dtype_size(plain->dtype);
-    if (packing == KILN_PACKING_QUADS16) {
-        move_quads(plain->data, packed, rows, columns * size, QUAD * size, is_packing);
+    if (packing == KILN_PACKING_WORDS16) {
+        move_words(plain->data, packed, rows, columns * size,
+                   (size_t)kiln_word_length(plain->dtype) * size, is_packing);
         return;
     }
     switch (size) {

@@ -9,7 +9,8 @@
 typedef enum kiln_packing {
     KILN_PACKING_PLAIN = 0,   /* Row-major. All that importers and passes ever see. */
     KILN_PACKING_PANEL16 = 1, /* [ceil(rows / 16)][columns][16], padded with zero rows. */
-    KILN_PACKING_QUADS16 = 2, /* [ceil(rows / 16)][ceil(columns / 4)][16][4], padded with zeroes. */
+    /* [ceil(rows / 16)][ceil(columns / n)][16][n], padded with zeroes: n is kiln_word_length(). */
+    KILN_PACKING_WORDS16 = 2,
     KILN_PACKING_COUNT
 } kiln_packing;
 
@@ -25,6 +26,12 @@ typedef struct kiln_weight {
     struct kiln_weight *next, *previous;
     struct kiln_weight *next_with_hash;
 } kiln_weight;
+
+/* How many elements fit four bytes, which is what a dot-product instruction takes; at least 1. */
+static inline int kiln_word_length(kiln_dtype dtype) {
+    const size_t size = kiln_dtype_size(dtype);
+    return size == 1 ? 4 : size == 2 ? 2 : 1;
+}
 
 size_t kiln_packed_size(kiln_packing packing, kiln_dtype dtype, const kiln_shape *shape);
 /* `out` has kiln_packed_size() bytes. */

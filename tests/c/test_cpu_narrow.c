@@ -100,7 +100,7 @@ static void try_bytes(convolution c, kiln_packing packing) {
 }
 
 static void test_byte_conv(void) {
-    try_bytes(any_convolution(), KILN_PACKING_QUADS16);
+    try_bytes(any_convolution(), KILN_PACKING_WORDS16);
 }
 
 static void test_byte_depthwise(void) {
@@ -119,7 +119,7 @@ static void test_byte_matmul(void) {
     int64_t columns;
     const kiln_shape a = random_matrix(&columns);
     kiln_value *x = pitched_input_of(&t, any_bytes(), a);
-    kiln_value *w = weights(&t, KILN_I8, SHAPE(columns, a.dims[1]), KILN_PACKING_QUADS16);
+    kiln_value *w = weights(&t, KILN_I8, SHAPE(columns, a.dims[1]), KILN_PACKING_WORDS16);
     finish_trial(&t, pitched_output(
                          &t, emit_bytes(&t, &kiln_op_matmul, &attrs, &attrs.epilogue, x, w, NULL)));
 }
@@ -155,7 +155,7 @@ static void test_byte_chain(void) {
         const int64_t side = i == 1 ? 3 : 1;
         kiln_conv_attrs attrs = {plain_window(2, 1, side / 2), i == 1 ? (int32_t)wide : 1};
         kiln_value *w = weights(&t, KILN_I8, SHAPE(outputs[i], side, side, inputs[i]),
-                                i == 1 ? KILN_PACKING_PANEL16 : KILN_PACKING_QUADS16);
+                                i == 1 ? KILN_PACKING_PANEL16 : KILN_PACKING_WORDS16);
         x = emit_bytes(&t, &kiln_op_conv, &attrs, &attrs.epilogue, x, w, &to_bytes[between(0, 3)]);
     }
     finish_trial(&t, x);
@@ -170,10 +170,11 @@ static void test_saturation(void) {
     finish_trial(&t, pitched_output(&t, KILN_EMIT(&t.b, &kiln_op_elementwise, &attrs, x)));
 }
 
-static void test_table_of_bytes(void) {
+static void test_table_in_words(void) {
     trial t = begin_bytes();
     const int64_t rows = between(1, 40);
-    kiln_value *table = weights(&t, KILN_I8, SHAPE(rows, between(1, 300)), KILN_PACKING_QUADS16);
+    kiln_value *table = weights(&t, one_in(2) ? KILN_I8 : KILN_BF16, SHAPE(rows, between(1, 300)),
+                                KILN_PACKING_WORDS16);
     finish_trial(&t, kiln_emit_gather(&t.b, table,
                                       input_in(&t, KILN_I64, SHAPE(9), 0, (double)rows - 1), 0));
 }
@@ -186,7 +187,8 @@ static void try_bf16(const kiln_op_def *op, const void *attrs, kiln_shape x, kil
     float *numbers = t.inputs[0].view.data;
     for (int64_t i = kiln_shape_count(&t.inputs[0].view.shape); i-- > 0;)
         numbers[i] = kiln_bf16_to_f32(kiln_f32_to_bf16(numbers[i]));
-    kiln_value *b = weights(&t, KILN_BF16, w, KILN_PACKING_PANEL16);
+    kiln_value *b =
+        weights(&t, KILN_BF16, w, one_in(2) ? KILN_PACKING_PANEL16 : KILN_PACKING_WORDS16);
     kiln_value *bias = weights(&t, KILN_F32, SHAPE(w.dims[0]), KILN_PACKING_PLAIN);
     finish_trial(&t, pitched_output(&t, KILN_EMIT(&t.b, op, attrs, a, b, bias)));
 }
@@ -212,7 +214,7 @@ int main(int argc, char **argv) {
     repeat(test_byte_pool, 20, argv);
     repeat(test_byte_chain, 3, argv);
     repeat(test_saturation, 10, argv);
-    repeat(test_table_of_bytes, 5, argv);
+    repeat(test_table_in_words, 5, argv);
     repeat(test_bf16_conv, 50, argv);
     repeat(test_bf16_matmul, 50, argv);
     CHECK(has_run("<pitched conv_int8>") && has_run("<pitched matmul_int8>") &&

@@ -40,6 +40,6 @@ static void encode_weights(const void *from, uint32_t *to, int64_t depth) {
         _mm512_storeu_si512(to, _mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)rows)));
 }
 
-const kiln_multiplier kiln_bf16_multiplier_avx512 = {2, KILN_DTYPE_NONE, multiply_block,
-                                                     encode_rows, encode_weights};
+const kiln_multiplier kiln_bf16_multiplier_avx512 = {
+    2, KILN_DTYPE_NONE, multiply_block, encode_rows, KILN_PACKING_WORDS16, encode_weights};
 #endif

@@ -166,5 +166,10 @@ static void widen_weights(const void *from, uint32_t *to, int64_t depth) {
     }
 }
 
-const kiln_multiplier BYTE_MULTIPLIER = {WORD_LENGTH, IN_PLACE, multiply_bytes, encode_rows,
-                                         WORD_LENGTH == QUAD ? NULL : widen_weights};
+const kiln_multiplier BYTE_MULTIPLIER = {WORD_LENGTH,
+                                         IN_PLACE,
+                                         multiply_bytes,
+                                         encode_rows,
+                                         WORD_LENGTH == QUAD ? KILN_PACKING_WORDS16
+                                                             : KILN_PACKING_PLAIN,
+                                         widen_weights};

@@ -5,6 +5,7 @@
 #ifndef KILN_CPU_KERNELS_KERNELS_H
 #define KILN_CPU_KERNELS_KERNELS_H
 
+#include "ir/weight.h"
 #include "ops/ops.h"
 
 enum {
@@ -97,8 +98,8 @@ typedef struct kiln_multiplier {
     kiln_gemm_fn *gemm;
     /* Joins each row's runs into words. The last is padded with zeroes. */
     void (*encode_rows)(const kiln_row_runs *from, uint32_t *to, int64_t to_pitch);
-    /* Makes words of `depth` elements of each column of a stored panel, padded as it is.
-     * NULL if the stored panel is words as it is. */
+    kiln_packing weights_in_place; /* The packing, if not the plain one, that it reads as it is. */
+    /* Makes words of `depth` elements of each column of a panel in the other packing. */
     void (*encode_weights)(const void *from, uint32_t *to, int64_t depth);
 } kiln_multiplier;
 
@@ -111,6 +112,8 @@ extern const kiln_multiplier kiln_i8_multiplier_neon_dot, kiln_i8_multiplier_neo
 
 /* From any dtype, as Cast converts. */
 typedef void kiln_widen_fn(kiln_dtype dtype, const void *from, float *to, int64_t count);
+/* `count` steps of the depth, from `first` on, of a panel of bfloat16 in words. */
+typedef void kiln_widen_pairs_fn(const uint16_t *panel, int64_t first, int64_t count, float *to);
 /* To bytes or bools, from whole numbers in their range. */
 typedef void kiln_narrow_fn(const float *from, uint8_t *to, int64_t count);
 /* to[c, r] = from[r, c], for any elements of four bytes. */
@@ -228,6 +231,7 @@ typedef void kiln_blend_bytes_fn(const uint8_t *const *rows, const float *weight
     X(gemm)                                                                                        \
     X(rescale)                                                                                     \
     X(widen)                                                                                       \
+    X(widen_pairs)                                                                                 \
     X(narrow)                                                                                      \
     X(transpose)                                                                                   \
     X(pack)                                                                                        \

@@ -30,6 +30,15 @@ void KILN_KERNEL(widen)(kiln_dtype dtype, const void *from, float *to, int64_t c
     for (; i < count; i++) to[i] = (float)kiln_load_float(dtype, from, i);
 }
 
+void KILN_KERNEL(widen_pairs)(const uint16_t *panel, int64_t first, int64_t count, float *to) {
+    for (int64_t k = first; k < first + count; k++, to += KILN_PANEL) {
+        UNROLL for (int c = 0; c < KILN_PANEL; c += LANES) {
+            const uvec pairs = (uvec)load((const float *)panel + (k >> 1) * KILN_PANEL + c);
+            store(to + c, (vec)(k & 1 ? pairs >> 16 << 16 : pairs << 16));
+        }
+    }
+}
+
 void KILN_KERNEL(narrow)(const float *from, uint8_t *to, int64_t count) {
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES) store_bytes(to + i, to_integers(load(from + i)), LANES);

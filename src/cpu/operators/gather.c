@@ -47,15 +47,16 @@ static void emit_packed(const kiln_cpu_job *job, int64_t index, int64_t place, s
     } piece;
     for (int64_t done = 0; done < table.column_stride; done += PIECE) {
         const int64_t count = kiln_min(table.column_stride - done, PIECE);
-        const int64_t first = kiln_cpu_packed_index(&table, index, done);
         for (int64_t i = 0; i < count; i++) {
+            const int64_t at = table.packing == KILN_PACKING_WORDS16
+                                   ? kiln_cpu_word_index(&table, index, done + i)
+                                   : kiln_cpu_packed_index(&table, index, done + i);
             if (size == sizeof(float)) {
-                piece.wide[i] = ((const uint32_t *)table.data)[first + i * KILN_PANEL];
+                piece.wide[i] = ((const uint32_t *)table.data)[at];
             } else if (size == 1) {
-                piece.bytes[i] =
-                    ((const uint8_t *)table.data)[kiln_cpu_quad_index(&table, index, done + i)];
+                piece.bytes[i] = ((const uint8_t *)table.data)[at];
             } else {
-                piece.narrow[i] = ((const uint16_t *)table.data)[first + i * KILN_PANEL];
+                piece.narrow[i] = ((const uint16_t *)table.data)[at];
             }
         }
         emit(job, (const char *)&piece, place + done, count, size);
