@@ -5,6 +5,7 @@
 
 #include "api/describe_node.h"
 #include "api/inputs.h"
+#include "base/nvtx.h"
 #include "ops/ops.h"
 
 struct kiln_context {
@@ -150,7 +151,10 @@ static kiln_error *carry_out(kiln_context *context, const kiln_run_options *give
 
 kiln_error *kiln_context_run(kiln_context *context, const kiln_run_options *options,
                              const kiln_tensor *inputs, size_t input_count) {
-    return carry_out(context, options, inputs, input_count, true);
+    kiln_nvtx_begin("kiln_context_run");
+    kiln_error *error = carry_out(context, options, inputs, input_count, true);
+    kiln_nvtx_end();
+    return error;
 }
 
 kiln_error *kiln_context_infer_shapes(kiln_context *context, const kiln_tensor *inputs,

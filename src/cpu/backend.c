@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/cpu_features.h"
+#include "base/nvtx.h"
 #include "cpu/chain.h"
 #include "cpu/select.h"
 
@@ -152,15 +153,23 @@ static kiln_error *run_job(kiln_cpu_job *job, const kiln_bindings *bindings) {
     return NULL;
 }
 
+static kiln_error *time_step(kiln_step *step, const kiln_bindings *bindings) {
+    kiln_nvtx_begin(step->node->name);
+    double start = kiln_seconds();
+    kiln_error *error = run_job(step->kernel, bindings);
+    step->seconds = kiln_seconds() - start;
+    kiln_nvtx_end();
+    return error;
+}
+
 static kiln_error *execute(kiln_session *session, kiln_plan *plan, const kiln_bindings *bindings) {
     (void)session;
     for (size_t s = 0; s < plan->steps.count; s++) {
         kiln_step *step = plan->steps.at[s];
         if (step->merged_into) continue;
-        double start = bindings->is_timed ? kiln_seconds() : 0;
-        KILN_TRY_NOTE(run_job(step->kernel, bindings), "node '%s' (%s)", step->node->name,
-                      step->node->op->name);
-        if (bindings->is_timed) step->seconds = kiln_seconds() - start;
+        KILN_TRY_NOTE(bindings->is_timed ? time_step(step, bindings)
+                                         : run_job(step->kernel, bindings),
+                      "node '%s' (%s)", step->node->name, step->node->op->name);
     }
     return NULL;
 }

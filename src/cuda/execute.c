@@ -1,4 +1,5 @@
 /* Enqueuing a plan: launch by launch the first time, and as a CUDA graph from then on. */
+#include "base/nvtx.h"
 #include "cuda/run.h"
 #include "ir/infer.h"
 
@@ -89,7 +90,9 @@ static kiln_error *time_entries(kiln_session *session, const kiln_cuda_run *run)
     for (size_t i = 0; i < run->entries.count; i++) run->entries.at[i].step->seconds = 0;
     for (size_t i = 0; !error && i < run->entries.count; i++) {
         const kiln_cuda_entry *entry = &run->entries.at[i];
+        kiln_nvtx_begin(entry->step->node->name);
         error = kiln_error_at_node(time_entry(session, run, entry, events), entry->step->node);
+        kiln_nvtx_end();
     }
     for (int i = 0; i < 2; i++) {
         if (events[i]) kiln_cu.cuEventDestroy(events[i]);

@@ -1,6 +1,8 @@
 """kiln bench: what it reports, and never how fast anything is."""
 
 import json
+import os
+import subprocess
 
 import numpy as np
 import pytest
@@ -50,6 +52,22 @@ def test_profile_and_trace_cover_every_source_node(bench, engine, tmp_path):
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"][1:]
     assert [event["args"]["layer"] for event in events] == [layer["number"] for layer in layers]
     assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in zip(events, events[1:]))
+
+
+def test_runs_and_layers_are_nvtx_ranges(kiln, engine, device, tmp_path):
+    recorder = """#include <stdio.h>
+        int nvtxRangePushA(const char *name) { return fprintf(stderr, "(%s", name); }
+        int nvtxRangePop(void) { return fputs(")", stderr); }"""
+    library = tmp_path / "libnvtx3interop.so.1"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=recorder.encode())
+    words = ["bench", engine, "--profile", "--runs", "1", "--device", device]
+    paths = f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}"
+    environment = os.environ | {"LD_LIBRARY_PATH": paths}
+    assert "(kiln_context_run" not in kiln(*words, env=environment).stderr
+    ranges = kiln(*words, env=environment | {"NVTX_INJECTION64_PATH": "profiler"}).stderr
+    assert "(kiln_context_run)" in ranges
+    assert ")(/block2/Conv)" in ranges
+    assert ranges.count("(") == ranges.count(")")
 
 
 def test_a_profile_adds_up_a_loops_iterations(bench, tmp_path):

@@ -119,7 +119,7 @@ def _draw(picture: Image.Image, findings: list[Finding], predictor: Predictor) -
         if finding.box is None:
             continue
         xs, ys = sorted(finding.box[::2]), sorted(finding.box[1::2])
-        colour, caption = _colour(finding.index), f"{predictor.label(finding)} {finding.score:.0%}"
+        colour, caption = _colour(finding.index), f"{predictor.label(finding)}: {finding.score:.0%}"
         line_width = max(2, min(picture.size) // 250)
         pen.rectangle((xs[0], ys[0], xs[1], ys[1]), outline=colour, width=line_width)
         _, _, width, height = pen.textbbox((2, 2), caption, font)
