@@ -17,6 +17,7 @@ static const struct {
     {"verify", "Compare with ONNX Runtime or TensorFlow, and find the layer that departs."},
     {"report", "Write one web page on a model's graph, size and speed."},
     {"predict", "Classify pictures, or draw what a detector finds in them."},
+    {"calibrate", "Measure the ranges that INT8 needs on a folder of pictures."},
     {"convert-to-uff", "Write a frozen TensorFlow graph as UFF, for pipelines that need that."},
 };
 

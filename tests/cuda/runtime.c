@@ -55,6 +55,11 @@ static kiln_error *try_start(fixture *f, test_case source, kiln_build_options op
 }
 #define START(f, name) CHECK_OK(try_start((f), (test_case)CASE(name), (kiln_build_options){0}))
 
+/* Tuned kernels would do all of it in one launch. */
+static void start_unmerged_branches(fixture *f) {
+    CHECK_OK(try_start(f, (test_case)CASE(branches), (kiln_build_options){.kernels = "generic"}));
+}
+
 static void stop(fixture *f) {
     kiln_context_destroy(f->context);
     kiln_engine_release(f->engine);
@@ -114,7 +119,7 @@ static void check_device_result(const float *x, kiln_cuda_address y, void *strea
 
 static void test_moving_pointers_need_no_capture_and_no_wait(void) {
     fixture f;
-    START(&f, branches);
+    start_unmerged_branches(&f);
     caller c = start_caller(&f);
     float *x = f.source.inputs->data;
     long captures = calls("cuGraphInstantiate");
@@ -186,7 +191,7 @@ static void *run_in_own_context(void *shared) {
 static void test_threads_share_weights_and_kernels(void) {
     enum { THREADS = 4 };
     fixture f;
-    START(&f, branches);
+    start_unmerged_branches(&f);
     long uploads = calls("cuMemcpyHtoD"), modules = calls("cuModuleLoad");
     pthread_t threads[THREADS];
     for (int i = 0; i < THREADS; i++)

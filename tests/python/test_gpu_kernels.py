@@ -56,6 +56,14 @@ def test_first_choices_compile_without_spills(tmp_path):
     assert "hopper_product" in examine(tmp_path, "compiled", layers, "wgmma", "fp16", 0)
 
 
+@pytest.mark.parametrize("architecture", [53, 61])
+def test_kernels_compile_for_old_cards(tmp_path, architecture):
+    layers = random_layers(["convolution", "pool", "norm", "formula_in_runs"], 1)
+    assert "tiled_product" in examine(
+        tmp_path, "compiled", layers, "simt", "fp16", 0, 1, architecture
+    )
+
+
 def skip_unless_card_has(family):
     capability = float(
         subprocess.check_output(

@@ -15,7 +15,7 @@ from precision_models import (
     residual_network,
     samples,
 )
-from support import assert_close, make_model, node, random, reference
+from support import assert_close, compare, make_model, node, random, reference
 
 
 def read_cache(text):
@@ -61,6 +61,23 @@ def test_embeddings_are_stored_as_bytes_with_a_step_for_each_row(device):
     assert weight_bytes(engine) < 0.3 * table.nbytes + 8192
     for row in (0, 999):
         assert_close(engine.run(np.full((1, 4), row))["rows"][0, 0], table[row], 0.02)
+
+
+def test_a_table_with_a_zero_point_stays_bytes(device):
+    rng = np.random.default_rng(0)
+    weights = {"table": rng.integers(0, 256, (300, 64), np.uint8), "scale": np.float32(0.02)}
+    weights |= {"zero": np.uint8(90), "codes": rng.integers(-127, 128, (64, 8), np.int8)}
+    nodes = [
+        node("DequantizeLinear", "table scale zero", "real"),
+        node("Gather", "real ids", "rows"),
+        node("QuantizeLinear", "rows scale zero", "q"),
+        node("DequantizeLinear", "q scale zero", "x"),
+        node("DequantizeLinear", "codes scale", "w"),
+        node("MatMul", "x w", "y"),
+    ]
+    model = make_model(nodes, {"ids": (np.int64, ["n"])}, "y", weights)
+    engine = compare(model, {"ids": np.arange(300)}, device=device)
+    assert weight_bytes(engine) < 1.3 * weights["table"].nbytes
 
 
 def test_the_three_methods():

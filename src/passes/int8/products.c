@@ -233,20 +233,30 @@ static bool is_worth_storing(const kiln_value *weights) {
            weights->type.rank > 1 && kiln_type_count(&weights->type) >= LEAST_STORED_ELEMENTS;
 }
 
-/* The steps as a constant that broadcasts along the rows of `w`. */
-static kiln_value *emit_steps(kiln_builder *b, const kiln_byte_weights *w) {
-    kiln_view steps = {KILN_F32, {w->codes->type.rank, {w->steps.count}}};
-    for (int i = 1; i < steps.shape.rank; i++) steps.shape.dims[i] = 1;
-    steps.data = kiln_aligned_alloc(kiln_view_size(&steps));
-    if (!steps.data) return kiln_builder_fail(b, kiln_out_of_memory());
-    for (int64_t r = 0; r < w->steps.count; r++) ((float *)steps.data)[r] = (float)w->steps.at[r];
-    return kiln_emit_constant(b, &steps, KILN_TAKE);
+/* One number for each row of `w`, as a constant that broadcasts along the rows. */
+static kiln_value *emit_by_row(kiln_builder *b, const kiln_byte_weights *w, kiln_channels numbers) {
+    kiln_view column = {KILN_F32, {w->codes->type.rank, {numbers.count}}};
+    for (int i = 1; i < column.shape.rank; i++) column.shape.dims[i] = 1;
+    column.data = kiln_aligned_alloc(kiln_view_size(&column));
+    if (!column.data) return kiln_builder_fail(b, kiln_out_of_memory());
+    for (int64_t r = 0; r < numbers.count; r++) ((float *)column.data)[r] = (float)numbers.at[r];
+    return kiln_emit_constant(b, &column, KILN_TAKE);
 }
 
-static kiln_value *emit_decoded(kiln_builder *b, kiln_value *codes, kiln_value *steps,
+static kiln_value *emit_rows(kiln_builder *b, kiln_value *x, kiln_value *indices) {
+    return indices ? kiln_emit_gather(b, x, indices, 0) : x;
+}
+
+/* The rows of `w` at `indices`, or all if that is NULL, as floats. */
+static kiln_value *emit_decoded(kiln_builder *b, const kiln_byte_weights *w, kiln_value *indices,
                                 kiln_dtype dtype) {
-    return kiln_emit_cast(
-        b, kiln_emit_binary(b, KILN_FN_MUL, kiln_emit_cast(b, codes, KILN_F32), steps), dtype);
+    kiln_value *x = kiln_emit_cast(b, emit_rows(b, w->codes, indices), KILN_F32);
+    if (!kiln_channels_are(w->offsets, 0)) {
+        x = kiln_emit_binary(b, KILN_FN_ADD, x,
+                             emit_rows(b, emit_by_row(b, w, w->offsets), indices));
+    }
+    x = kiln_emit_binary(b, KILN_FN_MUL, x, emit_rows(b, emit_by_row(b, w, w->steps), indices));
+    return kiln_emit_cast(b, x, dtype);
 }
 
 /* gather(codes * steps, indices) = gather(codes, indices) * gather(steps, indices) */
@@ -260,11 +270,9 @@ static kiln_error *store_table_as_bytes(kiln_patch *patch, kiln_node *gather) {
     }
     kiln_builder *b = patch->builder;
     const kiln_byte_weights w = weights_of(patch, gather, table);
-    if (!w.codes || !kiln_channels_are(w.offsets, 0)) return NULL;
-    kiln_value *codes = kiln_emit_gather(b, w.codes, gather->inputs[1], 0);
-    kiln_value *steps = kiln_emit_gather(b, emit_steps(b, &w), gather->inputs[1], 0);
-    return kiln_replace_root(patch, gather,
-                             emit_decoded(b, codes, steps, gather->outputs[0]->type.dtype));
+    if (!w.codes) return NULL;
+    return kiln_replace_root(
+        patch, gather, emit_decoded(b, &w, gather->inputs[1], gather->outputs[0]->type.dtype));
 }
 
 const kiln_rule kiln_rule_store_table_as_bytes = {"store-table-as-bytes", KILN_OP_GATHER,
@@ -281,8 +289,8 @@ static kiln_error *store_weights_as_bytes(kiln_patch *patch, kiln_node *layer) {
     }
     kiln_builder *b = patch->builder;
     const kiln_byte_weights w = weights_of(patch, layer, layer->inputs[1]);
-    if (!w.codes || !kiln_channels_are(w.offsets, 0)) return NULL;
-    kiln_value *decoded = emit_decoded(b, w.codes, emit_steps(b, &w), layer->inputs[1]->type.dtype);
+    if (!w.codes) return NULL;
+    kiln_value *decoded = emit_decoded(b, &w, NULL, layer->inputs[1]->type.dtype);
     KILN_TRY(kiln_builder_take_error(b));
     kiln_node_set_input(layer, 1, decoded);
     patch->changed = true;

@@ -228,6 +228,8 @@ static kiln_error *add_input(kiln_builder *b, void *user, size_t index, kiln_val
     KILN_TRY(add_frame_input(b->graph, p->source, index, &layout,
                              recipe->frame.width ? recipe->frame : size, &frames));
     *out_value = emit_steps(b, recipe, &layout, size, frames, type->dtype);
+    /* It takes the place of the input in a calibration cache too. */
+    if (!b->error && !kiln_value_label(*out_value, name)) return kiln_out_of_memory();
 
     kiln_text_printf(&p->fact, "%s%s", p->fact.size ? "\n" : "", recipe->settings);
     if (size.width) {
