@@ -125,7 +125,7 @@ static bool is_done_by_saturation(const kiln_linear *form, kiln_dtype dtype) {
     if (form->count > 1 || form->terms[0]->use_count > 1 ||
         !kiln_computes_as_f32(form->terms[0]->type.dtype))
         return false;
-    if (fn == KILN_FN_ROUND) {
+    if (fn == KILN_FN_ROUND || fn == KILN_FN_FLOOR) {
         return kiln_channels_are(form->factors[0], 1) &&
                kiln_channels_are(form->shift, nearbyint(form->shift.at[0]));
     }
@@ -153,6 +153,11 @@ static kiln_error *requantise(kiln_patch *patch, kiln_node *node) {
     kiln_dtype dtype = node->outputs[0]->type.dtype;
     kiln_linear form = plain_form(&a, node->inputs[0]);
     while (is_done_by_saturation(&form, dtype)) {
+        /* Only exact halves round otherwise, which the order of a layer's sum decides anyway. */
+        if (kiln_fn_of(form.terms[0]->producer) == KILN_FN_FLOOR) {
+            form.shift =
+                kiln_channels_apply(&a, KILN_FN_SUB, form.shift, kiln_channels_of(&a, 0.5));
+        }
         form = kiln_linear_of(&a, form.terms[0]->producer->inputs[0], form.factors[0], form.shift);
     }
     if (!kiln_is_integer(form.terms[0]->type.dtype)) return NULL;

@@ -1,4 +1,4 @@
-/* Simulated quantization, and quantized weights. All of it is computed in floating point. */
+/* Simulated quantization, and quantized weights. */
 #include <math.h>
 
 #include "import/tf/rules/rules.h"
@@ -13,13 +13,23 @@ static int bit_count(kiln_tf_call *c, int64_t bits) {
     return 8;
 }
 
+/* Whole numbers that fit a byte pass through one, so that the layers after them can multiply bytes.
+ */
+static kiln_value *through_byte(kiln_tf_call *c, kiln_value *levels, int bits, bool is_signed) {
+    if (bits > 8 || levels->type.dtype != KILN_F32) return levels;
+    double least = is_signed ? INT8_MIN : 0;
+    levels = kiln_emit_clamp(c->b, levels, least, least + UINT8_MAX);
+    return kiln_emit_cast(c->b, kiln_emit_cast(c->b, levels, is_signed ? KILN_I8 : KILN_U8),
+                          KILN_F32);
+}
+
 /* The range is first nudged so that 0 is one of the steps. */
 static kiln_value *fake_quant(kiln_tf_call *c) {
     kiln_value *x = c->in[0];
     kiln_value *low = c->count > 2 ? c->in[1] : scalar_like(c, x, float_attr(c, "min", -6));
     kiln_value *high = c->count > 2 ? c->in[2] : scalar_like(c, x, float_attr(c, "max", 6));
-    double first = int_attr(c, "narrow_range", 0) != 0,
-           last = ldexp(1, bit_count(c, int_attr(c, "num_bits", 8))) - 1;
+    int bits = bit_count(c, int_attr(c, "num_bits", 8));
+    double first = int_attr(c, "narrow_range", 0) != 0, last = ldexp(1, bits) - 1;
     kiln_value *width = BINARY(SUB, high, low), *steps = scalar_like(c, x, last - first);
     kiln_value *step = BINARY(DIV, width, steps), *per_unit = BINARY(DIV, steps, width);
     kiln_value *zero = BINARY(SUB, scalar_like(c, x, first), BINARY(DIV, low, step));
@@ -28,8 +38,9 @@ static kiln_value *fake_quant(kiln_tf_call *c) {
     kiln_value *nudged_high = BINARY(MUL, BINARY(SUB, scalar_like(c, x, last), zero), step);
     kiln_value *shifted =
         BINARY(SUB, BINARY(MAX, BINARY(MIN, x, nudged_high), nudged_low), nudged_low);
-    kiln_value *levels = BINARY(SUB, round_half_up(c, BINARY(MUL, shifted, per_unit)),
-                                WITH_SCALAR(SUB, zero, first));
+    kiln_value *levels =
+        through_byte(c, round_half_up(c, BINARY(MUL, shifted, per_unit)), bits, false);
+    levels = BINARY(SUB, levels, WITH_SCALAR(SUB, zero, first));
     kiln_value *y = BINARY(MUL, levels, step), *is_empty = WITH_SCALAR(EQUAL, width, 0);
     double truth;
     if (kiln_constant_scalar(is_empty, &truth) && truth == 0) return y;
@@ -72,7 +83,7 @@ static kiln_value *quantize_and_dequantize(kiln_tf_call *c) {
     kiln_value *scale = BINARY(MIN, scale_for(c, least, low), scale_for(c, most, high));
     kiln_value *levels = kiln_emit_clamp(c->b, BINARY(MUL, c->in[0], scale), least, most);
     levels = attr_is(c, "round_mode", "HALF_UP") ? round_half_up(c, levels) : UNARY(ROUND, levels);
-    return BINARY(DIV, levels, scale);
+    return BINARY(DIV, is_given ? through_byte(c, levels, bits, is_signed) : levels, scale);
 }
 
 static kiln_value *dequantize(kiln_tf_call *c) {
