@@ -1,6 +1,7 @@
 """kiln predict."""
 
 import json
+import os
 
 import numpy as np
 import onnx
@@ -80,6 +81,14 @@ def test_presets_and_labels(predict, tmp_path):
     flags = ["--preprocess", "caffe", "--labels", "names.txt", "--top", "1"]
     [found] = predict(colour_of_top_half(), {"red.png": Image.new("RGB", (5, 5), RED)}, *flags)
     assert [each["label"] for each in found] == ["third"]
+
+
+def test_a_label_that_the_terminal_cannot_show(kiln, tmp_path):
+    (tmp_path / "names.txt").write_text("café\nb\nc\n", "utf-8")
+    Image.new("RGB", (5, 5), RED).save(tmp_path / "red.png")
+    words = [save(colour_of_top_half(), tmp_path / "m.onnx"), "red.png", "--labels", "names.txt"]
+    done = kiln("predict", *words, cwd=tmp_path, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert r"caf\xe9" in done.stdout
 
 
 def test_a_tensorflow_detectors_boxes_are_drawn(predict, tmp_path):

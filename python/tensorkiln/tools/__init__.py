@@ -6,6 +6,7 @@ Their modules are not part of the package's interface.
 from __future__ import annotations
 
 import importlib
+import io
 import sys
 import warnings
 from pathlib import Path
@@ -16,6 +17,8 @@ from ._command import FAILURE, WRONG_USAGE, CommandError, say
 
 def run(name: str, arguments: list[str]) -> int:
     """Runs a command and gives its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     warnings.showwarning = lambda message, *_where, **_file: say(f"notice: {message}")
     warnings.simplefilter("default", KilnWarning)
     try:
