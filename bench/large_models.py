@@ -66,7 +66,7 @@ def measure_speed(options: argparse.Namespace, scratch: Path) -> bool:
     model = design.file(options.models)
     graph_def = tf_peer.parse_graph(model.read_bytes())
     runs: dict[str, Run] = {
-        "TensorFlow": tf_peer.open_session(graph_def, ["logits"], options.threads)
+        "TensorFlow": tf_peer.open_session(graph_def, ["logits"], options.threads, grappler=False)
     }
     for precision in ("fp32", "fp16"):
         engine = scratch / f"{precision}.engine"

@@ -1,4 +1,4 @@
-"""TensorFlow as a peer on the CPU, with its own graph optimisers on."""
+"""TensorFlow as a peer on the CPU."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ def parse_graph(data: bytes) -> Any:
     return tf.compat.v1.GraphDef.FromString(data)
 
 
-def open_session(graph_def: Any, outputs: Sequence[str], threads: int) -> Run:
+def open_session(
+    graph_def: Any, outputs: Sequence[str], threads: int, grappler: bool = True
+) -> Run:
+    """Turn Grappler off for the VQA network, on which it takes more than 22 GB."""
     import tensorflow as tf
 
     with tf.Graph().as_default() as graph:
@@ -32,5 +35,6 @@ def open_session(graph_def: Any, outputs: Sequence[str], threads: int) -> Run:
     config = tf.compat.v1.ConfigProto(
         intra_op_parallelism_threads=threads, inter_op_parallelism_threads=threads
     )
+    config.graph_options.rewrite_options.disable_meta_optimizer = not grappler
     session = tf.compat.v1.Session(graph=graph, config=config)
     return lambda feed: session.run(fetches, feed)

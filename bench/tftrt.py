@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,49 +26,51 @@ from .cpu_peers import Feed
 DETECTIONS = ["detection_boxes", "detection_scores", "detection_classes", "num_detections"]
 
 
-def compare(
-    label: str,
-    model: Path,
-    outputs: Sequence[str],
-    feed: Feed,
-    options: argparse.Namespace,
-    **settings: Any,
-) -> tuple[Any, bool]:
-    """Prints a row. Returns the converted graph, and whether its float outputs are right."""
-    from tensorkiln.compat import tftrt
+class Original:
+    def __init__(
+        self, path: Path, outputs: Sequence[str], options: argparse.Namespace, grappler: bool
+    ) -> None:
+        self.graph_def, self.size = tf_peer.parse_graph(path.read_bytes()), path.stat().st_size
+        self.outputs, self.rounds = outputs, options.rounds
+        self.open = partial(
+            tf_peer.open_session, outputs=outputs, threads=options.threads, grappler=grappler
+        )
+        self.run = self.open(self.graph_def)
 
-    original = tf_peer.parse_graph(model.read_bytes())
-    start = time.perf_counter()
-    converted = tftrt.create_inference_graph(original, outputs, **settings)
-    seconds = time.perf_counter() - start
-    graphs = {"original": original, "converted": converted}
-    runs = {name: tf_peer.open_session(g, outputs, options.threads) for name, g in graphs.items()}
-    results = zip(runs["converted"](feed), runs["original"](feed))
-    error = max(relative_error([got], [want]) for got, want in results if want.dtype.kind == "f")
-    times = time_in_turns(runs, feed, options.rounds, 1.0)
-    print_row(
-        label,
-        sum(node.op == "KilnEngineOp" for node in converted.node),
-        f"{seconds:.1f}",
-        f"{converted.ByteSize() / model.stat().st_size:.3f}",
-        *(f"{ms:.1f}" for ms in times.values()),
-        f"{times['original'] / times['converted']:.2f}",
-        f"{error:.1e}",
-    )
-    return converted, error <= TOLERANCES[settings.get("precision_mode", "fp32").lower()]
+    def compare(self, label: str, feed: Feed, **settings: Any) -> tuple[Any, bool]:
+        """Prints a row. Returns the converted graph, and whether its float outputs are right."""
+        from tensorkiln.compat import tftrt
+
+        start = time.perf_counter()
+        converted = tftrt.create_inference_graph(self.graph_def, self.outputs, **settings)
+        seconds = time.perf_counter() - start
+        runs = {"original": self.run, "converted": self.open(converted)}
+        results = zip(runs["converted"](feed), self.run(feed))
+        error = max(
+            relative_error([got], [want]) for got, want in results if want.dtype.kind == "f"
+        )
+        times = time_in_turns(runs, feed, self.rounds, 0.7)
+        print_row(
+            label,
+            sum(node.op == "KilnEngineOp" for node in converted.node),
+            f"{seconds:.1f}",
+            f"{converted.ByteSize() / self.size:.3f}",
+            *(f"{ms:.1f}" for ms in times.values()),
+            f"{times['original'] / times['converted']:.2f}",
+            f"{error:.1e}",
+        )
+        return converted, error <= TOLERANCES[settings.get("precision_mode", "fp32").lower()]
 
 
 def measure_vqa(options: argparse.Namespace) -> bool:
     is_right = True
     for cuts in options.cuts:
         design = vqa.Design(cuts=cuts)
+        original = Original(design.file(options.models), vqa.OUTPUTS, options, grappler=False)
         for size in options.segment_size:
-            is_right &= compare(
+            is_right &= original.compare(
                 f"VQA, {cuts} cuts, minimum_segment_size={size}",
-                design.file(options.models),
-                vqa.OUTPUTS,
                 design.feed(options.batch),
-                options,
                 max_batch_size=64,
                 max_workspace_size_bytes=1 << 25,
                 precision_mode="FP16",
@@ -93,9 +96,8 @@ def measure_detector(options: argparse.Namespace) -> bool:
             0, 256, (options.batch, 480, 640, 3), np.uint8
         )
     }
-    converted, is_right = compare(
-        "Detector", options.detector, DETECTIONS, feed, options, minimum_segment_size=2
-    )
+    original = Original(options.detector, DETECTIONS, options, grappler=True)
+    converted, is_right = original.compare("Detector", feed, minimum_segment_size=2)
     print_header("Protobuf, graph", "Parse and import (s)", "With the first run (s)")
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(converted.SerializeToString())

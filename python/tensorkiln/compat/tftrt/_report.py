@@ -27,7 +27,7 @@ def left_behind(partition: Partition) -> list[str]:
     by_reason: dict[str, list[Node]] = {}
     for node in partition.graph.nodes:
         reason = partition.reasons.get(node, INPUT)
-        if reason != INPUT and node.op not in ("Identity", "NoOp", "Const"):
+        if reason != INPUT and node.op not in ("Identity", "IdentityN", "NoOp", "Const"):
             by_reason.setdefault(reason, []).append(node)
     return [
         f"{_some([f'{node.name} ({node.op})' for node in nodes])}: {reason}"

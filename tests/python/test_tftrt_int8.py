@@ -1,0 +1,69 @@
+"""Calibrating through each of TF-TRT's three interfaces."""
+
+import numpy as np
+import pytest
+
+from support import assert_close, random
+from tf_support import graph_mode, session, tf, v1
+
+trt = pytest.importorskip("tensorkiln.compat.tftrt")
+SAMPLES = [random(64, 256, seed=seed) for seed in range(4)]
+WEIGHTS = [random(256, 256, seed=seed) / 16 for seed in (5, 6)]
+WEIGHT_BYTES = sum(weights.nbytes for weights in WEIGHTS)
+
+
+def network(x):
+    """Two segments, since Kiln lacks Dawson's integral."""
+    return tf.tanh(tf.math.special.dawsn(tf.nn.relu(x @ WEIGHTS[0])) @ WEIGHTS[1], "y")
+
+
+def frozen():
+    with graph_mode() as graph:
+        network(v1.placeholder(tf.float32, [None, 256], "x"))
+    return graph.as_graph_def()
+
+
+def run(graph_def, samples):
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(graph_def, name="")
+    with session(graph) as peer:
+        return np.concatenate([peer.run("y:0", {"x:0": x}) for x in samples])
+
+
+def check(results, size):
+    assert_close(results, network(SAMPLES[0]).numpy(), 5e-2)
+    assert size < 0.35 * WEIGHT_BYTES
+
+
+def test_a_calibration_graph_records_its_runs():
+    recording = trt.create_inference_graph(frozen(), ["y"], precision_mode="INT8")
+    with pytest.raises(ValueError, match="has not run on any sample"):
+        trt.calib_graph_to_infer_graph(recording)
+    assert_close(run(recording, SAMPLES), network(np.concatenate(SAMPLES)).numpy())
+    converted = trt.calib_graph_to_infer_graph(recording)
+    check(run(converted, SAMPLES[:1]), converted.ByteSize())
+
+
+@pytest.mark.parametrize("how", ["feed_dict_fn", "input_map_fn"])
+def test_the_converter_calibrates(how):
+    converter = trt.TrtGraphConverter(input_graph_def=frozen(), precision_mode="INT8")
+    converter.convert()
+    wrap = np.asarray if how == "feed_dict_fn" else tf.constant
+    converted = converter.calibrate(
+        ["y:0"], 2, **{how: lambda: {"x:0": wrap(np.concatenate(SAMPLES))}}
+    )
+    check(run(converted, SAMPLES[:1]), converted.ByteSize())
+
+
+def test_a_saved_model_calibrates(tmp_path):
+    serve = tf.function(
+        lambda x: {"y": network(x)}, input_signature=[tf.TensorSpec([None, 256])], autograph=False
+    )
+    tf.saved_model.save(tf.Module(), tmp_path / "a", serve)
+    converter = trt.TrtGraphConverterV2(tmp_path / "a", precision_mode="INT8")
+    with pytest.raises(ValueError, match="needs calibration_input_fn"):
+        converter.convert()
+    function = converter.convert(lambda: ([tf.constant(x)] for x in SAMPLES))
+    converter.save(tmp_path / "b")
+    (engine,) = (tmp_path / "b" / "assets").iterdir()
+    check(function(tf.constant(SAMPLES[0]))["y"].numpy(), engine.stat().st_size)
