@@ -64,6 +64,12 @@ def test_kernels_compile_for_old_cards(tmp_path, architecture):
     )
 
 
+def test_tuned_kernels_compile_for_pascal(tmp_path):
+    layers = random_layers(["depthwise", "norm", "formula"], 1)
+    kernels = examine(tmp_path, "compiled", layers, "simt", "fp16", 0, architecture=61)
+    assert {"tiled_product", "depthwise", "row_norm", "formula"} <= kernels
+
+
 def skip_unless_card_has(family):
     capability = float(
         subprocess.check_output(
