@@ -146,30 +146,33 @@ static kiln_error *enter(kiln_session *session, kiln_stream_use use, void *strea
     return NULL;
 }
 
-static kiln_error *run_job(kiln_cpu_job *job, const kiln_bindings *bindings) {
-    kiln_cpu_bind(job, bindings);
+static kiln_error *run_job(kiln_cpu_job *job, const kiln_bindings *bindings, int64_t sample) {
+    kiln_cpu_bind(job, bindings, sample);
     if (!job->chain) return job->op->run(job);
     kiln_cpu_run_chain(job->chain);
     return NULL;
 }
 
-static kiln_error *time_step(kiln_step *step, const kiln_bindings *bindings) {
+static kiln_error *time_step(kiln_step *step, const kiln_bindings *bindings, int64_t sample) {
     kiln_nvtx_begin(step->node->name);
     double start = kiln_seconds();
-    kiln_error *error = run_job(step->kernel, bindings);
-    step->seconds = kiln_seconds() - start;
+    kiln_error *error = run_job(step->kernel, bindings, sample);
+    step->seconds = (sample ? step->seconds : 0) + (kiln_seconds() - start);
     kiln_nvtx_end();
     return error;
 }
 
 static kiln_error *execute(kiln_session *session, kiln_plan *plan, const kiln_bindings *bindings) {
     (void)session;
-    for (size_t s = 0; s < plan->steps.count; s++) {
-        kiln_step *step = plan->steps.at[s];
+    int64_t sample = 0;
+    for (size_t s = 0; s < plan->steps.count;) {
+        kiln_step *step = plan->steps.at[s++];
         if (step->merged_into) continue;
-        KILN_TRY_NOTE(bindings->is_timed ? time_step(step, bindings)
-                                         : run_job(step->kernel, bindings),
+        KILN_TRY_NOTE(bindings->is_timed ? time_step(step, bindings, sample) : run_job(step->kernel, bindings, sample),
                       "node '%s' (%s)", step->node->name, step->node->op->name);
+        if (step != step->loop_last) continue;
+        sample = (sample + 1) % ((const kiln_cpu_job *)step->kernel)->samples;
+        if (sample) s = (size_t)step->loop_first->index;
     }
     return NULL;
 }

@@ -90,20 +90,26 @@ static void convert_input(const kiln_cpu_job *job, int input) {
     }
 }
 
-void kiln_cpu_bind(kiln_cpu_job *job, const kiln_bindings *bindings) {
+static void move_to_sample(kiln_view *view, int64_t bytes) {
+    if (bytes) view->data = (char *)view->data + bytes;
+}
+
+void kiln_cpu_bind(kiln_cpu_job *job, const kiln_bindings *bindings, int64_t sample) {
     const kiln_step *step = job->step;
     for (kiln_cpu_job *merged = job->first_merged; merged; merged = merged->next_merged) {
-        kiln_cpu_bind(merged, bindings);
+        kiln_cpu_bind(merged, bindings, 0);
     }
     job->shared = job->shared_size ? bindings->arena + step->scratch_offset : NULL;
     for (int i = 0; i < job->call.input_count; i++) {
         if (!step->inputs[i]) continue;
         job->inputs[i].data = kiln_slot_address(step->inputs[i], bindings);
+        if (sample) move_to_sample(&job->inputs[i], sample * job->sample_strides[i]);
         if (job->staging[i].is_wanted) convert_input(job, i);
     }
     for (int i = 0; i < step->node->output_count; i++) {
         job->outputs[i].data = kiln_slot_address(step->outputs[i], bindings);
     }
+    if (sample) move_to_sample(job->outputs, sample * job->sample_strides[job->call.input_count]);
 }
 
 typedef struct spread {

@@ -70,7 +70,10 @@ struct kiln_cpu_job {
     bool splits_channels; /* Likewise. Each thread writes some channels of the output, not some
                              rows. */
     bool has_overwritten; /* The output is in the place of that input. */
-    char *shared;         /* During a run. */
+    /* If its step is in a loop over samples: their count, and the bytes from one to the next in
+     * each input and then the output. */
+    int64_t samples, *sample_strides;
+    char *shared;                             /* During a run. */
     kiln_cpu_job *first_merged, *next_merged; /* The jobs whose work this one does too. */
     struct kiln_cpu_chain *chain;             /* If set, it runs in place of the operator. */
 };
@@ -130,7 +133,7 @@ int64_t kiln_cpu_task_count(const kiln_cpu_job *job, int64_t units, int64_t cycl
 
 /* Gives the views and the scratch their addresses, and stages the inputs; for the jobs that are
  * merged into this one too. */
-void kiln_cpu_bind(kiln_cpu_job *job, const kiln_bindings *bindings);
+void kiln_cpu_bind(kiln_cpu_job *job, const kiln_bindings *bindings, int64_t sample);
 
 static inline void *kiln_cpu_private(const kiln_cpu_job *job, int thread, size_t offset) {
     return job->machine->private_memory + (size_t)thread * job->machine->private_size + offset;

@@ -6,6 +6,7 @@
 #include "cpu/chain.h"
 #include "cpu/in_place.h"
 #include "cpu/operators/operators.h"
+#include "cpu/slices.h"
 
 enum { MOST_CANDIDATES = 3 };
 
@@ -159,6 +160,20 @@ static bool has_pitch(const kiln_step *step) {
     return step->outputs[0]->pitch != 0;
 }
 
+/* The savings that leave no whole copy of some results. */
+static kiln_error *keep_in_cache(kiln_plan *plan) {
+    KILN_TRY(kiln_cpu_slice_batches(plan));
+    for (size_t s = 0; s < plan->steps.count; s++) {
+        kiln_cpu_job *job = plan->steps.at[s]->kernel;
+        if (!job->samples || job->op == &kiln_cpu_slice || job->op == &kiln_cpu_concat) continue;
+        KILN_TRY(choose_operator(plan, job));
+        job->step->scratch_size = job->shared_size;
+    }
+    KILN_TRY(kiln_cpu_overwrite_inputs(plan));
+    kiln_cpu_shrink_sliced_slots(plan);
+    return NULL;
+}
+
 kiln_error *kiln_cpu_select(const kiln_cpu_machine *machine, kiln_plan *plan) {
     for (size_t s = 0; s < plan->steps.count; s++)
         KILN_TRY(create_job(machine, plan, plan->steps.at[s]));
@@ -172,5 +187,5 @@ kiln_error *kiln_cpu_select(const kiln_cpu_machine *machine, kiln_plan *plan) {
         job->step->scratch_size = job->shared_size;
     }
     KILN_TRY(kiln_cpu_form_chains(plan));
-    return plan->keeps_results ? NULL : kiln_cpu_overwrite_inputs(plan);
+    return plan->keeps_results ? NULL : keep_in_cache(plan);
 }

@@ -23,12 +23,19 @@ static void touch(kiln_slot *slot, int index) {
     if (root->last_step < index) root->last_step = index;
 }
 
+static void touch_in_step(kiln_slot *slot, const kiln_step *step, int index) {
+    touch(slot, index);
+    if (!slot || !step->loop_first || kiln_slot_root(slot, NULL)->is_per_round) return;
+    touch(slot, step->loop_first->index);
+    touch(slot, step->loop_last->index);
+}
+
 static int running_index(const kiln_step *step) {
     while (step->merged_into) step = step->merged_into;
     return step->index;
 }
 
-static void find_lifetimes(kiln_plan *plan) {
+void kiln_plan_find_lifetimes(kiln_plan *plan) {
     for (size_t i = 0; i < plan->steps.count; i++) plan->steps.at[i]->index = (int)i;
     for (size_t i = 0; i < plan->slots.count; i++) {
         plan->slots.at[i]->first_step = plan->slots.at[i]->last_step = -1;
@@ -36,8 +43,10 @@ static void find_lifetimes(kiln_plan *plan) {
     for (size_t s = 0; s < plan->steps.count; s++) {
         const kiln_step *step = plan->steps.at[s];
         int index = running_index(step);
-        for (int i = 0; i < step->node->input_count; i++) touch(step->inputs[i], index);
-        for (int i = 0; i < step->node->output_count; i++) touch(step->outputs[i], index);
+        for (int i = 0; i < step->node->input_count; i++)
+            touch_in_step(step->inputs[i], step, index);
+        for (int i = 0; i < step->node->output_count; i++)
+            touch_in_step(step->outputs[i], step, index);
     }
     for (size_t i = 0; i < plan->slots.count; i++) {
         kiln_slot *slot = plan->slots.at[i];
@@ -128,7 +137,7 @@ static kiln_error *place_blocks(kiln_plan *plan, block *blocks, const block **pl
 }
 
 kiln_error *kiln_plan_place(kiln_plan *plan) {
-    find_lifetimes(plan);
+    kiln_plan_find_lifetimes(plan);
     size_t most = plan->slots.count + plan->steps.count + 1;
     block *blocks = calloc(most, sizeof *blocks);
     const block **placed = calloc(most, sizeof(const block *));

@@ -35,6 +35,7 @@ typedef struct kiln_slot {
     kiln_step *last_user;      /* The last step that names this very slot as an input. */
     int use_count;             /* Steps' inputs, views of it, and leaving the segment, one each. */
     int first_step, last_step; /* Its lifetime, set by placement. -1: it needs no memory. */
+    bool is_per_round;         /* See kiln_step's `loop_first`. */
 } kiln_slot;
 
 /* One node to compute. Views, Dims, planned arithmetic and nodes whose outputs are all empty have
@@ -51,6 +52,9 @@ struct kiln_step {
     /* A later step, not itself merged, whose kernel does this one's work too. Inputs and outputs
      * then count as that step's, and an output that only the same kernel reads gets no memory. */
     kiln_step *merged_into;
+    /* Set if `execute` goes round these steps several times. A slot that they touch then lives
+     * through all of them, unless the back end sets its `is_per_round`. */
+    const kiln_step *loop_first, *loop_last;
     size_t scratch_offset; /* In the arena; set by placement. */
     double seconds;        /* Set by a timed `execute`, unless the step is merged. */
 };

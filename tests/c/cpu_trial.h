@@ -169,6 +169,7 @@ static inline kiln_error *note_kernels(void *user, kiln_session *session, const 
         const kiln_step *step = plan->steps.at[i];
         kiln_text_printf(&kernels_seen, "<%s%s>",
                          step->merged_into                                       ? "merged "
+                         : step->loop_first                                      ? "sliced "
                          : ((const kiln_cpu_job *)step->kernel)->has_overwritten ? "overwriting "
                          : step->outputs[0]->pitch                               ? "pitched "
                                                                                  : "",

@@ -129,6 +129,27 @@ static void test_residual_blocks(void) {
                       2);
 }
 
+/* Large samples, with a Concat in place, a Slice, and a result that outlives the loop over them. */
+static void test_sliced_batch(void) {
+    trial t = begin_trial(1e-4);
+    kiln_value *x = input(&t, SHAPE(between(2, 3), 170, between(170, 180), 5)), *parts[2];
+    kiln_value *residual = x = kiln_emit_unary(&t.b, KILN_FN_NEG, x);
+    const kiln_conv_attrs bare = {plain_window(2, 1, 0), 1},
+                          adding = {bare.window, 1, PROGRAM(2, add_relu)};
+    for (int i = 0; i < 2; i++) {
+        parts[i] = x = KILN_EMIT(&t.b, &kiln_op_conv, &bare, x,
+                                 weights(&t, KILN_F32, SHAPE(5, 1, 1, 5), KILN_PACKING_PANEL16));
+    }
+    x = kiln_emit_slice(&t.b, kiln_emit_concat(&t.b, parts, 2, -1), -1, kiln_dim_of(1),
+                        kiln_dim_of(6));
+    for (int i = 0; i < 2; i++) {
+        kiln_value *w = weights(&t, KILN_F32, SHAPE(5, 1, 1, 5), KILN_PACKING_PANEL16);
+        x = KILN_EMIT(&t.b, &kiln_op_conv, &adding, x, w, NULL, i ? parts[0] : residual);
+    }
+    finish_trial_with(
+        &t, (kiln_value *[]){x, kiln_emit_unary(&t.b, KILN_FN_NEG, one_in(2) ? parts[1] : x)}, 2);
+}
+
 static void test_deep_conv(void) {
     trial t = begin_trial(2e-5);
     finish_trial(&t, emit_square_conv(&t, input(&t, SHAPE(1, 5, 6, ONE_OF(100, 300, 800))),
@@ -198,6 +219,7 @@ int main(int argc, char **argv) {
     repeat(test_winograd, 20, argv);
     repeat(test_deep_conv, 6, argv);
     repeat(test_residual_blocks, 12, argv);
+    repeat(test_sliced_batch, 2, argv);
     repeat(test_pool, 100, argv);
     repeat(test_chain, 12, argv);
     repeat(test_matmul, 150, argv);
@@ -206,6 +228,7 @@ int main(int argc, char **argv) {
     CHECK(has_run("<pitched conv_transpose>") && has_run("<pitched pool>") &&
           has_run("<pitched matmul>"));
     CHECK(has_run("<overwriting conv>") && has_run("<overwriting winograd>"));
+    CHECK(has_run("<sliced conv>") && has_run("<sliced concat>"));
     CHECK(has_run("chain>") && has_run("<merged depthwise>"));
     kiln_text_free(&kernels_seen);
     return 0;

@@ -76,15 +76,14 @@ static void point_at_line(pointer_writer *writer, const char *line, int64_t tap,
     const int64_t last_start = w->x.in - writer->c->run_taps, stride = w->x.stride,
                   pitch = w->x_pitch * writer->c->element_size;
     int64_t start = kiln_cpu_cell(&w->x, pixels.first, tap);
-    for (int64_t i = 0; i < pixels.end - pixels.first; i++, start += stride) {
-        if (!line) {
-            out[i] = writer->zeroes;
-        } else if (start >= 0 && start <= last_start) {
-            out[i] = line + start * pitch;
-        } else {
-            out[i] = padded_segment(writer, line, start);
-        }
+    const void **end = out + (pixels.end - pixels.first);
+    if (line) {
+        for (; out < end && start < 0; start += stride)
+            *out++ = padded_segment(writer, line, start);
+        for (; out < end && start <= last_start; start += stride) *out++ = line + start * pitch;
+        for (; out < end; start += stride) *out++ = padded_segment(writer, line, start);
     }
+    while (out < end) *out++ = writer->zeroes;
 }
 
 static void point_at_windows(pointer_writer *writer, int64_t line, kiln_range pixels,
