@@ -4,10 +4,7 @@
 enum {
     BAND_ROWS = 96,
     ENCODED_WORDS = 192 << 10, /* That a thread holds, */
-    LEAST_ENCODED_ROWS = 54,   /* unless that leaves too few rows to pay for fetching the weights. */
-    MOST_PIECES = 4,
-    LEAST_PIECE_ROWS = 24,
-    LEAST_PIECE_CYCLES = 20000
+    LEAST_ENCODED_ROWS = 54 /* unless that leaves too few rows to pay for fetching the weights. */
 };
 
 static bool starts_panels(const kiln_cpu_job *job, int64_t group_size) {
@@ -37,14 +34,6 @@ static void reserve_for_words(kiln_cpu_job *job, kiln_cpu_layer *layer) {
     layer->encoded_table = kiln_cpu_reserve_private(job, layer->most_rows, sizeof(void *));
 }
 
-/* Cores seldom run at quite one speed. So that they end together, each thread's last part is cut
- * into pieces, which the others can take. */
-static int64_t count_last_pieces(const kiln_cpu_partition *p, int threads) {
-    if (threads == 1 || kiln_cpu_part_count(p) % threads) return 1;
-    const int64_t cycles = p->most_rows * p->depth * kiln_ceil_div(p->columns, p->column_parts * KILN_PANEL);
-    return kiln_max(kiln_min(kiln_min(p->most_rows / LEAST_PIECE_ROWS, cycles / LEAST_PIECE_CYCLES), MOST_PIECES), 1);
-}
-
 bool kiln_cpu_prepare_layer(kiln_cpu_job *job, const kiln_program *epilogue,
                             kiln_cpu_layer_sizes sizes, kiln_cpu_layer *out) {
     const kiln_multiplier *multiplier = out->multiplier =
@@ -66,8 +55,7 @@ bool kiln_cpu_prepare_layer(kiln_cpu_job *job, const kiln_program *epilogue,
     }
     out->partition =
         kiln_cpu_partition_product(job, sizes.count, sizes.rows, words, sizes.columns, most_rows);
-    out->last_pieces = count_last_pieces(&out->partition, job->machine->threads);
-job->splits_channels = out->partition.column_parts > 1 && out->partition.row_parts == 1;
+    job->splits_channels = out->partition.column_parts > 1 && out->partition.row_parts == 1;
     out->most_rows =
         kiln_max(out->partition.most_rows, kiln_min(sizes.rows, kiln_min(most_rows, BAND_ROWS)));
     out->table = kiln_cpu_reserve_private(job, out->most_rows * sizes.segments, sizeof(void *));
@@ -98,20 +86,19 @@ static void find_rows(const kiln_cpu_layer_run *run, const kiln_cpu_part *part, 
     for (int64_t r = 0; r < runs.rows; r++) table[r] = encoded + r * layer->encoded_pitch;
 }
 
-/* `rows` lie within those of `part`, which have been found. */
-static void multiply_rows(const kiln_cpu_layer_run *run, const kiln_cpu_part *part, kiln_range rows, int thread, bool is_band) {
+static void multiply_rows(const kiln_cpu_layer_run *run, const kiln_cpu_part *part, int thread,
+                          bool is_band) {
     const kiln_cpu_job *job = run->job;
     const kiln_cpu_layer *layer = run->layer;
     const kiln_cpu_target target = kiln_cpu_bind_target(job, &layer->epilogue, run->y, thread);
     const int64_t segments = layer->encoded_pitch ? 1 : layer->segments;
-    const void *const *table = kiln_cpu_private(job, thread, layer->encoded_pitch ? layer->encoded_table : layer->table);
-kiln_cpu_product product = {
+    kiln_cpu_product product = {
         .kernels = job->machine->kernels,
-        .a = table + (rows.first - part->rows.first),
-.a_stride = part->rows.end - part->rows.first,
+        .a = kiln_cpu_private(job, thread,
+                              layer->encoded_pitch ? layer->encoded_table : layer->table),
         .segments = segments,
         .depth = layer->partition.depth / segments,
-        .rows = rows,
+        .rows = part->rows,
         .columns = part->columns,
         .target = &target,
         .buffer = kiln_cpu_private(job, thread, layer->buffer),
@@ -123,38 +110,24 @@ kiln_cpu_product product = {
 }
 
 /* A thread's tasks in a row often differ only in their columns, and then share their rows. */
-static void run_part(const kiln_cpu_layer_run *run, int64_t index, int64_t pieces, int64_t piece, int thread) {
-    const kiln_cpu_partition *partition = &run->layer->partition;
-    kiln_cpu_part part = kiln_cpu_part_of(partition, index);
-    const kiln_range share = kiln_cpu_share(part.rows.end - part.rows.first, KILN_CPU_ROW_GRANULE, pieces, piece);
-    const kiln_range rows = {part.rows.first + share.first, part.rows.first + share.end};
-    int64_t *found = kiln_cpu_private(run->job, thread, run->layer->found_rows);
-    if (partition->column_parts == 1) part.rows = rows;
-    if (partition->column_parts == 1 || *found != index / partition->column_parts) find_rows(run, &part, thread);
-    *found = index / partition->column_parts;
-    if (rows.first < rows.end) multiply_rows(run, &part, rows, thread, false);
-}
-
 static void run_task(const void *argument, int64_t task, int thread) {
     const kiln_cpu_layer_run *run = argument;
-    const int64_t pieces = run->layer->last_pieces;
-    if (pieces == 1) {
-        run_part(run, task, 1, 0, thread);
-        return;
-    }
-    const int64_t parts = kiln_cpu_part_count(&run->layer->partition) / run->job->machine->threads;
-    const int64_t owner = task / (parts - 1 + pieces), own = task % (parts - 1 + pieces);
-    const int64_t part = kiln_min(own, parts - 1);
-    run_part(run, owner * parts + part, part == parts - 1 ? pieces : 1, own - part, thread);
+    const kiln_cpu_partition *partition = &run->layer->partition;
+    const kiln_cpu_part part = kiln_cpu_part_of(partition, task);
+    int64_t *found = kiln_cpu_private(run->job, thread, run->layer->found_rows);
+    if (partition->column_parts == 1 || *found != task / partition->column_parts)
+        find_rows(run, &part, thread);
+    *found = task / partition->column_parts;
+    multiply_rows(run, &part, thread, false);
 }
 
 void kiln_cpu_run_layer(const kiln_cpu_layer_run *run) {
     const kiln_cpu_partition *partition = &run->layer->partition;
-    const int threads = run->job->machine->threads;
-    for (int thread = 0; partition->column_parts > 1 && thread < threads; thread++) {
+    for (int thread = 0; partition->column_parts > 1 && thread < run->job->machine->threads;
+         thread++) {
         *(int64_t *)kiln_cpu_private(run->job, thread, run->layer->found_rows) = -1;
     }
-    kiln_team_run(run->job->machine->team, run_task, run, kiln_cpu_part_count(partition) + threads * (run->layer->last_pieces - 1));
+    kiln_team_run(run->job->machine->team, run_task, run, kiln_cpu_part_count(partition));
 }
 
 void kiln_cpu_run_layer_rows(const kiln_cpu_layer_run *run, kiln_range rows, int thread) {
@@ -167,7 +140,7 @@ void kiln_cpu_run_layer_rows(const kiln_cpu_layer_run *run, kiln_range rows, int
             0, {rows.first + share.first, rows.first + share.end}, {0, sizes->columns}};
         for (; part.product < sizes->count; part.product++) {
             find_rows(run, &part, thread);
-            multiply_rows(run, &part, part.rows, thread, true);
+            multiply_rows(run, &part, thread, true);
         }
     }
 }

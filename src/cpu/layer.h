@@ -8,8 +8,7 @@ typedef struct kiln_cpu_layer {
     kiln_cpu_partition partition;
     int64_t segments, depth;           /* Of a row of input 0, in elements. */
     int64_t most_rows;                 /* In a part or a band. */
-    int64_t last_pieces; /* Of each thread's last part. */
-const kiln_multiplier *multiplier; /* NULL for float32. */
+    const kiln_multiplier *multiplier; /* NULL for float32. */
     int64_t encoded_pitch;             /* In words. 0 if the rows are multiplied where they lie. */
     size_t table, buffer, encoded, encoded_table, found_rows;
     kiln_cpu_epilogue epilogue;

@@ -103,7 +103,7 @@ static void multiply_strip(const kiln_cpu_product *p, slabs cut, kiln_range colu
     const kiln_cpu_target *target = p->target;
     const kiln_finish whole = kiln_cpu_finish_at(target, p->rows.first, columns.first);
 
-    kiln_gemm_block block = {.a_stride = p->a_stride,
+    kiln_gemm_block block = {.a_stride = p->rows.end - p->rows.first,
                              .c_pitch = target->pitch,
                              .rows = p->rows.end - p->rows.first,
                              .columns = columns.end - columns.first,

@@ -11,9 +11,8 @@ enum { KILN_CPU_ROW_GRANULE = 6 };
 /* One thread's part of a product. */
 typedef struct kiln_cpu_product {
     const kiln_cpu_kernels *kernels;
-    /* Segment s of row r is the `depth` elements at a[s * a_stride + r - rows.first]. */
-const void *const *a;
-int64_t a_stride;
+    /* Segment s of row r is the `depth` elements at a[s * (number of rows) + r - rows.first]. */
+    const void *const *a;
     int64_t segments, depth;
     const int64_t *segment_starts; /* Along b's depth. NULL: the segments follow each other. */
     kiln_cpu_matrix b;
