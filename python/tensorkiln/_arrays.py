@@ -109,9 +109,13 @@ def borrow_output(array: NDArray[Any], what: str) -> Borrowed:
     return _borrow(array, dtype_code(array.dtype.name, what))
 
 
+def empty_like_output(tensor: Any) -> NDArray[Any]:
+    return np.empty(shape_of(tensor), numpy_dtype(tensor.dtype))
+
+
 def copy_to_numpy(tensor: Any) -> NDArray[Any]:
     """A copy of a kiln_tensor in host memory."""
-    array = np.empty(shape_of(tensor), numpy_dtype(tensor.dtype))
+    array = empty_like_output(tensor)
     if array.size:
         ffi.memmove(_borrow(array, tensor.dtype).data, tensor.data, array.nbytes)
     return array

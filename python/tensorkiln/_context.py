@@ -16,6 +16,8 @@ from ._arrays import CUDA, DTYPE_NAMES, Borrowed, shape_of
 from ._errors import ArgumentError, CancelledError
 from ._native import ffi, lib
 
+# Bytes. Copying so many takes longer than finding the shapes first and writing in place.
+_LARGE_OUTPUT = 1 << 20
 _RUN_OPTIONS_SIZE = ffi.sizeof("kiln_run_options")
 
 
@@ -159,6 +161,7 @@ class Context:
         self._ports = ports
         self._enqueued_call: _Call | None = None
         self._interruption = _Interruption()
+        self._had_large_output = False
         self.is_inherited = False
         _contexts.add(self)
 
@@ -176,7 +179,7 @@ class Context:
         gpu_neighbour = call.torch_gpu_tensors[0] if call.torch_gpu_tensors else None
         results: list[Any] = [None] * len(self._ports.outputs)
         buffers = ffi.NULL
-        if out or gpu_neighbour is not None:
+        if out or gpu_neighbour is not None or (self._had_large_output and stream is None):
             buffers = self._place_outputs(call, tensors, out or {}, gpu_neighbour, results)
         fields = (_RUN_OPTIONS_SIZE, buffers, call.start_stream(), _seconds(time_limit))
         options = ffi.new("kiln_run_options *", fields)
@@ -194,6 +197,7 @@ class Context:
             output = lib.kiln_context_output(self._handle, index)
             if gpu_neighbour is None:
                 results[index] = _arrays.copy_to_numpy(output)
+                self._had_large_output |= results[index].nbytes >= _LARGE_OUTPUT
             else:
                 results[index] = _torch.copy_output(output, gpu_neighbour)
         return dict(zip(self._ports.output_names, results))
@@ -210,7 +214,7 @@ class Context:
     def _place_outputs(
         self, call: _Call, inputs: Any, out: Mapping[str, Any], neighbour: Any, results: list[Any]
     ) -> Any:
-        """Puts the caller's arrays into `results`, and new tensors beside `neighbour` if any."""
+        """Puts the caller's arrays into `results`, and new ones, beside `neighbour` if any."""
         if not isinstance(out, (dict, Mapping)):
             raise TypeError(f"out must be a dict keyed by output name, not {type(out).__name__}")
         for name, value in out.items():
@@ -219,8 +223,11 @@ class Context:
         buffers = ffi.new("kiln_output_buffer[]", len(results))
         for index, name in enumerate(self._ports.output_names):
             expected = lib.kiln_context_output(self._handle, index)
-            if results[index] is None and neighbour is not None and -1 not in shape_of(expected):
-                results[index] = _torch.empty_like_output(expected, neighbour)
+            if results[index] is None and -1 not in shape_of(expected):
+                if neighbour is not None:
+                    results[index] = _torch.empty_like_output(expected, neighbour)
+                elif call.stream is None:
+                    results[index] = _arrays.empty_like_output(expected)
             if results[index] is not None:
                 buffers[index] = call.take_output(results[index], expected, f"out['{name}']")
         return buffers

@@ -26,7 +26,7 @@ if(KILN_TARGETS_X86_64)
 elseif(KILN_TARGETS_ARM64)
   kiln_add_kernel_family(neon "${cpu_kernel_sources}")
   if(CMAKE_C_COMPILER_ID STREQUAL "Clang") # Zig's Clang takes no such -march.
-    kiln_add_kernel_family(neon_dot gemm_bytes.c -mcpu=cortex-a55)
+    kiln_add_kernel_family(neon_dot gemm_bytes.c -mcpu=generic+dotprod)
   else()
     kiln_add_kernel_family(neon_dot gemm_bytes.c -march=armv8.2-a+dotprod)
   endif()

@@ -177,3 +177,13 @@ def test_pytorch_tensors_stay_on_the_gpu(engine, logits, gpu):
     engine.wait()
     assert_close(buffer.cpu().numpy(), logits)
     assert_close(engine.run(OnlyDLPack(image))["logits"], logits)
+
+
+def test_large_outputs_are_new_arrays_on_every_run():
+    nodes = [node("Neg", "x", "y"), node("NonZero", "x", "places")]
+    engine = tensorkiln.build(make_model(nodes, {"x": ["n", 1024]}, "y places"), device="cpu")
+    inputs = [random(rows, 1024, seed=rows) for rows in (300, 301, 0, 2)]
+    results = [engine.run({"x": x}) for x in inputs]
+    for x, result in zip(inputs, results):
+        np.testing.assert_array_equal(result["y"], -x)
+        np.testing.assert_array_equal(result["places"], np.nonzero(x))
