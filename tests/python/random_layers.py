@@ -57,6 +57,27 @@ class Layers:
         product = self.op("MatMul", x, self.weight(depth, width, fan_in=depth))
         return self.op("Add", product, self.weight(width, fan_in=9))
 
+    def rounded(self, x, scale, zero):
+        coding = self.constant(np.float32(scale)), self.constant(zero)
+        return self.op("DequantizeLinear", self.op("QuantizeLinear", x, *coding), *coding)
+
+    def byte_conv(self, x, channels, filters, size):
+        step = (channels * size * size) ** -0.5 / 40
+        weights = self.rounded(
+            self.weight(filters, channels, size, size, fan_in=channels * size * size),
+            step,
+            np.int8(0),
+        )
+        return self.op("Conv", x, weights, self.weight(filters, fan_in=9), pads=[size // 2] * 4)
+
+    def quantised(self):
+        """A residual block on bytes, as Q/DQ. It is not among KINDS, whose results are floats."""
+        wide, narrow, side = self.pick(64, 96, 256), self.pick(32, 48, 72), self.pick(5, 9)
+        x = self.rounded(self.input(wide, side, side), 0.03, np.int8(0))
+        y = self.rounded(self.op("Relu", self.byte_conv(x, wide, narrow, 3)), 0.02, np.uint8(0))
+        y = self.op("Relu", self.op("Add", self.byte_conv(y, narrow, wide, 1), x))
+        self.outputs.append(self.byte_conv(self.rounded(y, 0.03, np.uint8(0)), wide, 24, 1))
+
     def activated(self, x):
         kind = self.pick("Identity", "Relu", "Relu", "Gelu", "HardSwish", "silu")
         return self.op("Mul", x, self.op("Sigmoid", x)) if kind == "silu" else self.op(kind, x)

@@ -43,6 +43,8 @@ def examine(folder, mode, layers, family, precision, effort, batch=1, architectu
         (90, "wgmma", ["residual", "stem"], {"hopper_product", "stem"}),
         (80, "mma", ["attention", "bottleneck"], {"attention", "bottleneck", "tiled_product"}),
         (75, "mma", ["convolution", "norm"], {"tiled_product", "row_norm"}),
+        (90, "wgmma", ["quantised"], {"hopper_product"}),
+        (75, "mma", ["quantised"], {"tiled_product"}),
         (61, "simt", ["pool", "formula_in_runs"], {"tiled_pool", "formula", "tiled_product"}),
     ],
 )
@@ -85,7 +87,9 @@ def skip_unless_card_has(family):
 @pytest.mark.parametrize(("family", "precision"), FAMILIES)
 def test_every_tactic(tmp_path, family, precision, batch):
     skip_unless_card_has(family)
-    assert examine(tmp_path, "gpu", random_layers(KINDS, 3, batch), family, precision, 3, batch)
+    assert examine(
+        tmp_path, "gpu", random_layers([*KINDS, "quantised"], 3, batch), family, precision, 3, batch
+    )
 
 
 @pytest.mark.parametrize(("family", "precision"), FAMILIES)

@@ -30,7 +30,6 @@ template <class T, int WIDTH> DEVICE void store_saturated(T *to, const f32 (&val
     *(decltype(words) *)to = words;
 }
 
-#ifdef __CUDA_ARCH__
 /* Four bytes of type T as floats. Each goes into the low bits of 2^23, since the conversion from
  * bytes runs at an eighth of the rate of an addition. */
 template <class T> DEVICE void widen_four(u32 bytes, f32 (&values)[4]) {
@@ -41,4 +40,3 @@ template <class T> DEVICE void widen_four(u32 bytes, f32 (&values)[4]) {
                     (IS_SIGNED ? 8388736.0f : 8388608.0f);
     }
 }
-#endif

@@ -40,6 +40,12 @@ float fmaf(float, float, float);
 inline float rsqrtf(float a) { return 1 / sqrtf(a); }
 inline double rsqrt(double a) { return 1 / sqrt(a); }
 inline float __fmul_rn(float a, float b) { return a * b; }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
+    unsigned long long bytes = (unsigned long long)high << 32 | low;
+    unsigned result = 0;
+    for (int i = 0; i < 4; i++) result |= (bytes >> 8 * (picks >> 4 * i & 7) & 0xff) << 8 * i;
+    return result;
+}
 inline int __popc(unsigned bits) { return bits ? 1 + __popc(bits & (bits - 1)) : 0; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (stand_in_word)a * b >> 32; }
 template <class A, class B> auto min(A a, B b) { return b < a ? b : a; }
