@@ -67,3 +67,16 @@ def test_a_saved_model_calibrates(tmp_path):
     converter.save(tmp_path / "b")
     (engine,) = (tmp_path / "b" / "assets").iterdir()
     check(function(tf.constant(SAMPLES[0]))["y"].numpy(), engine.stat().st_size)
+
+
+def test_without_calibration_the_graph_gives_the_ranges():
+    options = {"precision_mode": "INT8", "use_calibration": False}
+    with pytest.raises(ValueError, match="INT8 needs use_calibration=True, or FakeQuant"):
+        trt.create_inference_graph(frozen(), ["y"], **options)
+    with graph_mode() as graph:
+        quantize = tf.quantization.fake_quant_with_min_max_args
+        x = quantize(v1.placeholder(tf.float32, [None, 256], "x"), -5, 5)
+        tf.tanh(x @ quantize(WEIGHTS[0], -0.3, 0.3, narrow_range=True), "y")
+    converted = trt.create_inference_graph(graph.as_graph_def(), ["y"], **options)
+    assert_close(run(converted, SAMPLES), run(graph.as_graph_def(), SAMPLES), 2e-2)
+    assert converted.ByteSize() < 0.35 * WEIGHTS[0].nbytes

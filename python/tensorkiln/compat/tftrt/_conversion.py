@@ -30,6 +30,8 @@ from ._units import free_constants
 # Protobuf's limit, less room for the MetaGraphDef that TensorFlow puts around a graph.
 LARGEST_GRAPH = 2**31 - 2**24
 
+_RANGE_OPS = ("FakeQuant", "QuantizeAndDequantize")
+
 _logger = logging.getLogger("tensorkiln")
 
 
@@ -88,6 +90,12 @@ class Conversion:
         fetched = [*outputs, *denied]
         graph = Graph(inline_calls(graph_def, fetched), fetched)
         free_constants(graph)
+        has_ranges = any(node.op.startswith(_RANGE_OPS) for node in graph.nodes)
+        if settings.precision == "int8" and not calibrates and not has_ranges:
+            raise ArgumentError(
+                "INT8 needs use_calibration=True, or FakeQuant or QuantizeAndDequantize nodes "
+                "that give the tensors' ranges"
+            )
         first = replace(settings, precision="fp32") if calibrates else settings
         self.partition, engine = partition_and_build(graph, find_refusals(graph, denied), first)
         self._adopt(engine)

@@ -122,10 +122,8 @@ def _blame_segments(partition: Partition, settings: Settings) -> dict[Node, str]
     for segment in partition.segments:
         try:
             build_engine(partition, [segment], settings)
-        except (ArgumentError, ModelError, UnsupportedError) as error:
-            cause = str(error).partition("segments.pb: ")[2]
-            if not cause:
-                raise
+        except (ModelError, UnsupportedError) as error:
+            cause = str(error).rpartition("segments.pb: ")[2]
             refusals |= dict.fromkeys(segment.nodes, f"Kiln refuses its segment: {cause}")
     return refusals
 
