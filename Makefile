@@ -19,8 +19,8 @@ in_checkout = PYTHONPATH=python KILN_LIBRARY=$(abspath $(BUILD))/lib/libkiln.so 
 ctest = cd $(BUILD) && ctest --output-on-failure --no-tests=error
 pytest = $(in_checkout) $(PYTHON) -m pytest -q $(PYTEST_FLAGS)
 
-.PHONY: all configure run-only install demo tools test test-build test-gpu test-sanitizers \
-        test-arm test-packaging lint format clean
+.PHONY: all configure run-only install demo tools serve test test-build test-gpu test-sanitizers \
+        test-arm test-cluster test-packaging lint format clean
 .NOTPARALLEL:
 
 all: configure
@@ -42,6 +42,8 @@ demo: all $(call packages,demo)
 	@$(in_checkout) $(PYTHON) examples/digits/demo.py $(BUILD)/digits.engine
 
 tools: all $(call packages,tools)
+
+serve: all $(call packages,serve)
 
 test-build: configure
 	@scripts/need g++ pkg-config
@@ -71,6 +73,10 @@ test-arm: all $(call packages,test)
 	cd $(BUILD)-arm && ctest --output-on-failure --no-tests=error --parallel $(JOBS) -R test_cpu_
 	KILN_ARM_COMMAND='qemu-aarch64 -L $(arm_root) $(BUILD)-arm/bin/kiln' \
 	    $(pytest) tests/python/test_portability.py -k arm
+
+# Minutes of load, and kills on a Ray cluster of two nodes on loopback.
+test-cluster: all $(call packages,test)
+	$(pytest) tests/python/slow_cluster.py
 
 test-packaging:
 	@scripts/need cc git python

@@ -12,13 +12,17 @@ static const cli_command *const commands[] = {&cli_build_command, &cli_run_comma
                                               &cli_diff_command,  &cli_refit_command};
 
 static const struct {
-    const char *name, *purpose;
+    const char *name, *extra, *purpose;
 } python_commands[] = {
-    {"verify", "Compare with ONNX Runtime or TensorFlow, and find the layer that departs."},
-    {"report", "Write one web page on a model's graph, size and speed."},
-    {"predict", "Classify pictures, or draw what a detector finds in them."},
-    {"calibrate", "Measure the ranges that INT8 needs on a folder of pictures."},
-    {"convert-to-uff", "Write a frozen TensorFlow graph as UFF, for pipelines that need that."},
+    {"verify", "tools",
+     "Compare with ONNX Runtime or TensorFlow, and find the layer that departs."},
+    {"report", "tools", "Write one web page on a model's graph, size and speed."},
+    {"predict", "tools", "Classify pictures, or draw what a detector finds in them."},
+    {"calibrate", "tools", "Measure the ranges that INT8 needs on a folder of pictures."},
+    {"serve", "serve", "Serve engines over HTTP, to the clients of Triton and KServe."},
+    {"batch", "serve", "Run an engine on a folder or on Parquet, with one machine or many."},
+    {"convert-to-uff", "tools",
+     "Write a frozen TensorFlow graph as UFF, for pipelines that need that."},
 };
 
 static void print_overview(FILE *out) {
@@ -31,7 +35,7 @@ static void print_overview(FILE *out) {
     fputs("  trtexec         Build and time an engine, with the flags and the log of NVIDIA's "
           "trtexec.\n",
           out);
-    fputs("\nWith the Python package (pip install 'tensorkiln[tools]'):\n", out);
+    fputs("\nWith the Python package (pip install 'tensorkiln[tools,serve]'):\n", out);
     for (size_t i = 0; i < KILN_COUNT_OF(python_commands); i++) {
         fprintf(out, "  %-15s %s\n", python_commands[i].name, python_commands[i].purpose);
     }
@@ -101,8 +105,8 @@ static kiln_error *unknown_command(const char *name) {
         if (strcmp(name, python_commands[i].name) != 0) continue;
         return kiln_errorf(KILN_UNSUPPORTED,
                            "`kiln %s` comes with the Python package: pip install "
-                           "'tensorkiln[tools]', or `make tools` in a checkout",
-                           name);
+                           "'tensorkiln[%s]', or `make %s` in a checkout",
+                           name, python_commands[i].extra, python_commands[i].extra);
     }
     const char *nearest = kiln_nearest_word(name + strspn(name, "-"), names, count);
     if (nearest) return CLI_MISTAKE("unknown command '%s'; did you mean '%s'?", name, nearest);

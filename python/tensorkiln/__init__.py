@@ -22,6 +22,7 @@ from ._errors import (
     TimeLimitError,
     UnsupportedError,
 )
+from ._predictor import Predictor
 
 __version__: str = _native.text(_native.lib.kiln_version())
 
@@ -38,6 +39,7 @@ __all__ = [
     "ModelError",
     "OutOfMemoryError",
     "Port",
+    "Predictor",
     "TimeLimitError",
     "UnsupportedError",
     "build",

@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from . import _native
@@ -39,11 +40,12 @@ class Engine:
     device: str
     """Where it runs: "cpu" or "cuda:N"."""
 
-    def __init__(self, handle: Any) -> None:
+    def __init__(self, handle: Any, threads: int = 0, kernels: str | None = None) -> None:
         if not isinstance(handle, ffi.CData):
             raise TypeError("an Engine comes from tensorkiln.build() or tensorkiln.load()")
         self._ports: Ports | None = Ports(handle)
         self._local = threading.local()
+        self._threads, self._kernels = threads, kernels
         self.inputs = tuple(map(_port, self._ports.inputs))
         self.outputs = tuple(map(_port, self._ports.outputs))
         self.device = _native.text(lib.kiln_engine_device(handle))
@@ -104,7 +106,7 @@ class Engine:
             error = lib.kiln_engine_refit_model(engine, _native.c_path(weights), out)
         handle = ffi.gc(out[0], lib.kiln_engine_release)
         _native.check(error)
-        return Engine(handle)
+        return Engine(handle, self._threads, self._kernels)
 
     @property
     def accuracy(self) -> dict[str, float]:
@@ -152,7 +154,13 @@ class Engine:
         return f"<tensorkiln.Engine on {self.device}: ({inputs}) -> ({outputs})>"
 
     def __reduce__(self) -> Any:
-        raise TypeError("an Engine cannot be pickled: save() it, and load() it in each process")
+        """A pickle holds the whole file, and opens on the same kind of device."""
+        engine, size = self._open_ports().engine, ffi.new("size_t *")
+        _native.check(lib.kiln_engine_serialize(engine, ffi.NULL, 0, size))
+        data = bytearray(size[0])
+        _native.check(lib.kiln_engine_serialize(engine, ffi.from_buffer(data), len(data), size))
+        device = self.device.partition(":")[0]
+        return partial(load, kernels=self._kernels), (data, device, self._threads or None)
 
     def _open_ports(self) -> Ports:
         ports = self._ports
@@ -220,7 +228,8 @@ def open_engine(
         error = from_path(_native.c_path(source), options.struct, out)
     handle = ffi.gc(out[0], lib.kiln_engine_release)
     _native.check(error)
-    return Engine(handle)
+    kernels = options.struct.kernels
+    return Engine(handle, options.struct.threads, _native.text(kernels) if kernels else None)
 
 
 def _port(port: Any) -> Port:

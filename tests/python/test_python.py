@@ -2,7 +2,6 @@
 
 import gc
 import os
-import pickle
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -124,7 +123,6 @@ def test_errors_have_types_and_leave_the_engine_usable(engine, logits, tmp_path)
         (OSError, "missing", lambda: tensorkiln.load(tmp_path / "missing")),
         (OSError, "cannot write", lambda: engine.save(tmp_path / "missing" / "engine")),
         (TypeError, "torch.onnx.export", lambda: tensorkiln.build(object())),
-        (TypeError, "save()", lambda: pickle.dumps(engine)),
     ]
     for kind, message, call in failures:
         with pytest.raises(kind, match=message):

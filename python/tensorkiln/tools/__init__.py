@@ -25,7 +25,8 @@ def run(name: str, arguments: list[str]) -> int:
         module = importlib.import_module(f"{__name__}._{name.replace('-', '_')}")
         return int(module.main(arguments))
     except ModuleNotFoundError as error:
-        package = "tensorflow" if error.name == "tensorflow" else "'tensorkiln[tools]'"
+        extra = "serve" if name in ("batch", "serve") else "tools"
+        package = "tensorflow" if error.name == "tensorflow" else f"'tensorkiln[{extra}]'"
         say(f"error: `kiln {name}` needs the module {error.name}: pip install {package}")
     except CommandError as error:
         return error.status

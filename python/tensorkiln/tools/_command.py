@@ -6,16 +6,18 @@ import argparse
 import difflib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from .. import _native
-from .._errors import ArgumentError, FileError
+from .._errors import ArgumentError, FileError, KilnError
 
 FAILURE, WRONG_USAGE = 1, 2
 
@@ -72,6 +74,12 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def share(text: str) -> float:
+    if not re.fullmatch(r"0?\.\d+|[01](\.0*)?", text):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a number from 0 to 1")
+    return float(text)
+
+
 def given(options: argparse.Namespace, flags: Iterable[str]) -> list[str]:
     """The words that pass these flags on."""
     return [f"{flag}={value}" for flag in flags for value in getattr(options, flag[2:])]
@@ -106,15 +114,24 @@ def kiln_json(*words: str | Path, quietly: bool = False) -> dict[str, Any]:
     return dict(json.loads(kiln(*words, "--json", quietly=quietly)))
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """`path` ends up either whole or untouched."""
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a file to write, which becomes `path` if the block succeeds."""
     try:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".kiln-") as folder:
             temporary = Path(folder, "new")
-            temporary.write_bytes(content)
+            yield temporary
             temporary.replace(path)
+    except KilnError:
+        raise
     except OSError as error:
-        raise FileError(f"cannot write '{path}': {error.strerror}") from None
+        raise FileError(f"cannot write '{path}': {error.strerror or error}") from None
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """`path` ends up either whole or untouched."""
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
 
 
 def _program_folders() -> str:

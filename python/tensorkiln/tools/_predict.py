@@ -22,19 +22,13 @@ from .._build import build
 from .._engine import Engine, load
 from .._errors import FileError
 from . import _heads
-from ._command import FAILURE, Parser, is_engine, positive, say, visible, write_whole
+from ._command import FAILURE, Parser, is_engine, positive, say, share, visible, write_whole
 from ._heads import Finding, Head, Limits
 from ._labels import labels_in_metadata, read_labels
 from ._pictures import Preparer, open_picture
 from ._recipes import add_recipe_flag, choose_recipe
 
 _BACKGROUND = re.compile(r"background|unlabell?ed|^(n/a|none|bg|\W*)$", re.IGNORECASE)
-
-
-def _share(text: str) -> float:
-    if not re.fullmatch(r"0?\.\d+|[01](\.0*)?", text):
-        raise argparse.ArgumentTypeError(f"'{text}' is not a number from 0 to 1")
-    return float(text)
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
@@ -45,7 +39,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     add_recipe_flag(parser)
     add("--labels", metavar="FILE", help="class names: text lines, JSON or a label map")
     add("--top", type=positive, metavar="N", help="how many classes to print (default: 5)")
-    add("--threshold", type=_share, metavar="P", help="the least score of a box (default: 0.4)")
+    add("--threshold", type=share, metavar="P", help="the least score of a box (default: 0.4)")
     add("--save", type=Path, metavar="DIR", help="where NAME.found.png goes (default: here)")
     add("--json", action="store_true", help="print one JSON object for each picture")
     add("--device", default="auto", metavar="auto|cpu|cuda[:N]")
