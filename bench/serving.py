@@ -27,10 +27,15 @@ WARM_UP_SECONDS = 3
 SAMPLES = 8
 
 
-def direct_throughput(path: str, port: tensorkiln.Port, batch: int, seconds: float) -> float:
-    shape = "x".join(map(str, (batch, *port.shape[1:])))
-    words = [KILN, "bench", path, f"--shape={port.name}={shape}", f"--duration={seconds}", "--json"]
-    return batch * 1000 / float(json.loads(subprocess.check_output(words))["median_ms"])
+def direct_throughput(path: str, seconds: float) -> float:
+    """Samples a second at the better of two batch sizes."""
+    port, rates = tensorkiln.inspect(path)["inputs"][0], []
+    for batch in (1, 8):
+        shape = port["name"] + "=" + "x".join(map(str, (batch, *port["shape"][1:])))
+        words = [KILN, "bench", path, "--shape", shape, f"--duration={seconds}", "--json"]
+        rates.append(batch * 1000 / json.loads(subprocess.check_output(words))["median_ms"])
+    print(f"kiln bench: {rates[0]:.1f}/s at batch 1, {rates[1]:.1f}/s at batch 8", flush=True)
+    return float(max(rates))
 
 
 def served(url: str, path: str, clients: int, seconds: float) -> tuple[float, float, float]:
@@ -70,12 +75,7 @@ def main() -> None:
     options = parser.parse_args(words[: words.index("--")])
     server_flags = words[words.index("--") + 1 : -1]
 
-    port, best = tensorkiln.load(options.engine).inputs[0], 0.0
-    for batch in (1, 8):
-        rate = direct_throughput(options.engine, port, batch, options.seconds / 5)
-        best = max(best, rate)
-        print(f"kiln bench, batch {batch}: {rate:.1f}/s", flush=True)
-
+    before, rates = direct_throughput(options.engine, options.seconds / 5), []
     command = [KILN, "serve", options.engine, f"--port={options.port}", *server_flags]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
@@ -86,14 +86,17 @@ def main() -> None:
             for clients in options.clients:
                 url = f"127.0.0.1:{options.port}"
                 rate, p50, p99 = served(url, options.engine, clients, options.seconds)
+                rates.append(rate)
                 print(
-                    f"kiln serve, {clients} clients: {rate:.1f}/s ({rate / best:.0%}), "
+                    f"kiln serve, {clients} clients: {rate:.1f}/s, "
                     f"p50 {p50:.0f} ms, p99 {p99:.0f} ms",
                     flush=True,
                 )
         finally:
             server.terminate()
             server.communicate()
+    direct = (before + direct_throughput(options.engine, options.seconds / 5)) / 2
+    print(f"The server holds {max(rates) / direct:.0%} of `kiln bench`, averaged over both")
 
 
 if __name__ == "__main__":

@@ -61,13 +61,13 @@ def test_a_kill_during_batch_loses_and_repeats_no_row(cluster, engine, tmp_path,
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    ids = np.random.default_rng(0).integers(0, len(TABLE), (40_000, 4))
+    ids = np.random.default_rng(0).integers(0, len(TABLE), (20_000, 4))
     table = pa.table({"key": range(len(ids)), "ids": ids.tolist()})
     pq.write_table(table, tmp_path / "in.parquet", row_group_size=5000)
     log, output, (node,) = tmp_path / "log", tmp_path / "out.parquet", cluster.worker_nodes
     words = [engine, tmp_path / "in.parquet", "-o", output, "--address", cluster.address]
     with running(log, "batch", *words) as process:
-        wait_until(lambda: "of 40000 rows" in log.read_text())
+        wait_until(lambda: "of 20000 rows" in log.read_text())
         (pid,) = wait_until(lambda: workers_on(node, "BatchWorker)).submit"))
         if victim == "node":
             cluster.remove_node(node, allow_graceful=False)

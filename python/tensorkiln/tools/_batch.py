@@ -34,7 +34,8 @@ from ._row_sources import Span
 
 # A piece is what Ray schedules, and runs again after a crash.
 _BATCHES_IN_PIECE = 4
-_TRIES_OF_PIECE = 5
+# Tries of a piece are not limited: they are used up while a lost node still counts as alive.
+_RESTARTS_OF_WORKER = 10
 _ROW_GROUP_BYTES = 64 << 20
 _ERRORS_SHOWN = 20
 
@@ -89,7 +90,8 @@ def _results(job: Job, pieces: list[list[Span]]) -> Iterator[Any]:
         compute=ray.data.ActorPoolStrategy(size=job.workers.count),
         num_cpus=job.workers.threads,
         num_gpus=job.workers.gpus,
-        max_task_retries=_TRIES_OF_PIECE - 1,
+        max_restarts=_RESTARTS_OF_WORKER,
+        max_task_retries=-1,
     )
     yield from results.iter_batches(batch_size=None, batch_format="pyarrow")
 

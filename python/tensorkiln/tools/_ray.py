@@ -38,6 +38,10 @@ _PRIVATE = {
 _DEFAULTS = {
     "PYTHONWARNINGS": "ignore::DeprecationWarning",  # Ray's processes warn about Ray.
     "RAY_COLOR_PREFIX": "0",
+    "RAY_worker_niceness": "0",  # At Ray's 15, any other busy program starves the engines.
+    # Ray's housekeeping takes a tenth of a core, which counts on a small machine.
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.3",
     "RAY_SERVE_LOG_TO_STDERR": "0",
     # A replica's event loop never blocks, so further threads would only add hand-overs.
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
