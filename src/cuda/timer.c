@@ -18,7 +18,7 @@ typedef struct stored_time {
     double seconds;
 } stored_time;
 
-/* Where one recipe's buffers lie in the pool. */
+/* Where one recipe's buffers lie. */
 typedef struct trial {
     const kiln_cuda_recipe *recipe;
     kiln_arena arena;
@@ -87,7 +87,8 @@ void kiln_cuda_timer_stop(kiln_cuda_timer *timer) {
         }
     }
     kiln_cu.cuStreamSynchronize(timer->session->stream);
-    if (timer->pool) kiln_cu.cuMemFree(timer->pool);
+    if (timer->operands.address) kiln_cu.cuMemFree(timer->operands.address);
+    if (timer->weights.address) kiln_cu.cuMemFree(timer->weights.address);
     if (timer->flush) kiln_cu.cuMemFree(timer->flush);
     if (timer->has_turn) kiln_cuda_disk_unlock(timer->turn);
     kiln_text_free(&timer->log);
@@ -167,22 +168,23 @@ static kiln_error *place_buffer(kiln_cuda_timer *timer, trial *t, const kiln_cud
 }
 
 /* Zeroes would flatter the tensor cores. These bits are small numbers in every float type. */
-static kiln_error *grow_pool(kiln_cuda_timer *timer, size_t size) {
+static kiln_error *grow_pool(kiln_cuda_timer *timer, kiln_cuda_noise *pool, size_t size) {
     void *stream = timer->session->stream;
-    if (timer->pool) kiln_cu.cuMemFree(timer->pool);
-    timer->pool = timer->pool_size = 0;
+    if (size <= pool->size) return NULL;
+    if (pool->address) kiln_cu.cuMemFree(pool->address);
+    *pool = (kiln_cuda_noise){0};
     uint16_t *noise = KILN_NEW(&timer->arena, uint16_t, NOISE_COUNT);
     if (!noise) return kiln_out_of_memory();
     for (int i = 0; i < NOISE_COUNT; i++) noise[i] = (kiln_hash(&i, sizeof i, 0) & 0x8fff) | 0x2000;
     size_t filled = NOISE_COUNT * sizeof *noise;
     size = kiln_round_up(size + size / 4 + 1, filled);
-    KILN_TRY(KILN_CU(cuMemAlloc, &timer->pool, size));
-    KILN_TRY(KILN_CU(cuMemcpyHtoDAsync, timer->pool, noise, filled, stream));
+    KILN_TRY(KILN_CU(cuMemAlloc, &pool->address, size));
+    KILN_TRY(KILN_CU(cuMemcpyHtoDAsync, pool->address, noise, filled, stream));
     for (; filled < size; filled *= 2) {
         size_t part = size - filled < filled ? size - filled : filled;
-        KILN_TRY(KILN_CU(cuMemcpyDtoDAsync, timer->pool + filled, timer->pool, part, stream));
+        KILN_TRY(KILN_CU(cuMemcpyDtoDAsync, pool->address + filled, pool->address, part, stream));
     }
-    timer->pool_size = size;
+    pool->size = size;
     return NULL;
 }
 
@@ -204,8 +206,8 @@ static kiln_error *prepare_trial(kiln_cuda_timer *timer, trial *t) {
     size_t bytes = t->sizes[BASE_OPERANDS] + t->sizes[BASE_WEIGHTS] + 1;
     t->repeats =
         (int)kiln_max(MIN_REPEATS, kiln_min(MAX_REPEATS, (int64_t)(BYTES_PER_TIMING / bytes)));
-    size_t needed = t->sizes[BASE_OPERANDS] + (size_t)t->repeats * t->sizes[BASE_WEIGHTS];
-    if (needed > timer->pool_size) KILN_TRY(grow_pool(timer, needed));
+    KILN_TRY(grow_pool(timer, &timer->operands, t->sizes[BASE_OPERANDS]));
+    KILN_TRY(grow_pool(timer, &timer->weights, (size_t)t->repeats * t->sizes[BASE_WEIGHTS]));
     if (!timer->flush) {
         KILN_TRY(KILN_CU(cuMemAlloc, &timer->flush, (size_t)session->device->target.l2_bytes));
     }
@@ -216,8 +218,8 @@ static kiln_error *prepare_trial(kiln_cuda_timer *timer, trial *t) {
 }
 
 static kiln_error *enqueue_repeats(const kiln_cuda_timer *timer, const trial *t, void *stream) {
-    kiln_cuda_address bases[BASE_COUNT] = {[BASE_OPERANDS] = timer->pool,
-                                           [BASE_WEIGHTS] = timer->pool + t->sizes[BASE_OPERANDS],
+    kiln_cuda_address bases[BASE_COUNT] = {[BASE_OPERANDS] = timer->operands.address,
+                                           [BASE_WEIGHTS] = timer->weights.address,
                                            [BASE_OWN] = t->own_address};
     for (int repeat = 0; repeat < t->repeats; repeat++) {
         for (size_t i = 0; i < t->recipe->launches.count; i++) {

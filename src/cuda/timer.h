@@ -6,6 +6,11 @@
 
 enum { KILN_CUDA_TIMER_ROUNDS = 3, KILN_CUDA_TIMING_LOCK = 0 };
 
+typedef struct kiln_cuda_noise {
+    kiln_cuda_address address;
+    size_t size;
+} kiln_cuda_noise;
+
 typedef struct kiln_cuda_timer {
     kiln_session *session;
     kiln_arena arena;
@@ -16,8 +21,8 @@ typedef struct kiln_cuda_timer {
     uint64_t disk_key;
     int turn; /* The disk lock that keeps other builds from timing meanwhile. */
     bool has_turn;
-    kiln_cuda_address pool, flush;
-    size_t pool_size;
+    kiln_cuda_noise operands, weights; /* Apart, since kernels read weights before they wait. */
+    kiln_cuda_address flush;
     void *events[KILN_CUDA_TIMER_ROUNDS][2];
 } kiln_cuda_timer;
 

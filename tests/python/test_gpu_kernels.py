@@ -9,8 +9,8 @@ import subprocess
 import onnx
 import pytest
 
-from random_layers import KINDS, random_layers
-from support import KILN, compare
+from random_layers import KINDS, Layers, random_layers
+from support import KILN, ROOT, compare
 
 FAMILIES = [("wgmma", "fp16"), ("mma", "fp16"), ("simt", "fp16"), ("simt", "fp32")]
 NOTHING_TO_RUN_ON = 77
@@ -66,10 +66,16 @@ def test_kernels_compile_for_old_cards(tmp_path, architecture):
     )
 
 
-def test_tuned_kernels_compile_for_pascal(tmp_path):
-    layers = random_layers(["depthwise", "norm", "formula"], 1)
-    kernels = examine(tmp_path, "compiled", layers, "simt", "fp16", 0, architecture=61)
-    assert {"tiled_product", "depthwise", "row_norm", "formula"} <= kernels
+def test_tuning_keeps_weights_apart_from_what_kernels_write(tmp_path):
+    layers = Layers(0)
+    layers.outputs.append(layers.linear(layers.input(256), 256, 256))
+    onnx.save(layers.model(), tmp_path / "layer.onnx")
+    build = ["build", tmp_path / "layer.onnx", "-o", tmp_path / "engine", "--device=cuda"]
+    subprocess.run(
+        [ROOT / "tests/cuda/emulate", KILN, *build, "--effort=1"],
+        env={**os.environ, "BUILD": str(KILN.parents[1])},
+        check=True,
+    )
 
 
 def skip_unless_card_has(family):
