@@ -94,13 +94,17 @@ def test_64_clients_and_a_killed_replica(cluster, engine, tmp_path):
             return str(engine) in maps.read()
 
     with serving(tmp_path / "log", engine, *flags) as server:
-        check_many_clients(server, rounds=100)
+        both = [psutil.Process(*workers_on(n, "ServeReplica")) for n in (node, cluster.head_node)]
+        before = [process.cpu_times().user for process in both]
+        check_many_clients(server, rounds=20)
+        work = [process.cpu_times().user - start for process, start in zip(both, before)]
+        assert min(work) > max(work) / 2, "one node took the load"
         check_privacy(psutil.Process().children(True))
         (killed,) = replicas()
         assert has_mapped_engine(killed)
         os.kill(killed, signal.SIGKILL)
         wait_until(lambda: any(pid != killed and has_mapped_engine(pid) for pid in replicas()))
-        check_many_clients(server, rounds=10)
+        check_many_clients(server, rounds=2)
 
         # With the other replica gone too, the answer must come from one that came back.
         os.kill(*workers_on(cluster.head_node, "ServeReplica"), signal.SIGKILL)

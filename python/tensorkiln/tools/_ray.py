@@ -47,6 +47,15 @@ _DEFAULTS = {
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
     "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
 }
+# Ray's proxy would fill the queues of its own node's replicas before it used any other.
+_ON_CLUSTER = {
+    "runtime_env": {
+        "env_vars": {
+            "RAY_SERVE_PROXY_PREFER_LOCAL_NODE_ROUTING": "0",
+            "RAY_SERVE_PROXY_PREFER_LOCAL_AZ_ROUTING": "0",
+        }
+    }
+}
 
 
 @dataclass(frozen=True)
@@ -123,7 +132,7 @@ def connected(options: argparse.Namespace, metrics_port: int | None = None) -> I
     """
     own_address = _own_address_towards(options.address) if options.address else LOOPBACK
     with private_ray() as ray:
-        settings = {} if options.address else _local_settings(options, metrics_port)
+        settings = _ON_CLUSTER if options.address else _local_settings(options, metrics_port)
         try:
             try:
                 ray.init(
