@@ -362,7 +362,8 @@ static void test_each_driver_call_may_fail(void) {
     for (long left = -1, position = 0; left < 0; position++) {
         fixture f;
         STAND_IN(stand_in_fail_after)(position);
-        kiln_error *error = try_start(&f, (test_case)CASE(product), (kiln_build_options){0});
+        kiln_error *error = try_start(&f, (test_case)CASE(product),
+                                      (kiln_build_options){.effort = KILN_EFFORT_NONE});
         for (int run = 0; !error && run < 3; run++) error = run_on_host(&f, f.context);
         left = STAND_IN(stand_in_fail_after)(-1);
         if (error) CHECK_FAILS(error, "an injected failure");
