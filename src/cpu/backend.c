@@ -168,7 +168,8 @@ static kiln_error *execute(kiln_session *session, kiln_plan *plan, const kiln_bi
     for (size_t s = 0; s < plan->steps.count;) {
         kiln_step *step = plan->steps.at[s++];
         if (step->merged_into) continue;
-        KILN_TRY_NOTE(bindings->is_timed ? time_step(step, bindings, sample) : run_job(step->kernel, bindings, sample),
+        KILN_TRY_NOTE(bindings->is_timed ? time_step(step, bindings, sample)
+                                         : run_job(step->kernel, bindings, sample),
                       "node '%s' (%s)", step->node->name, step->node->op->name);
         if (step != step->loop_last) continue;
         sample = (sample + 1) % ((const kiln_cpu_job *)step->kernel)->samples;
