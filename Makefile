@@ -70,7 +70,8 @@ test-arm: all $(call packages,test)
 	@cmake -S . -B $(BUILD)-arm --log-level=WARNING $(CMAKE_FLAGS) \
 	    -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake >/dev/null
 	cmake --build $(BUILD)-arm --parallel $(JOBS) --target kiln_cli $(arm_tests)
-	cd $(BUILD)-arm && ctest --output-on-failure --no-tests=error --parallel $(JOBS) -R test_cpu_
+	cd $(BUILD)-arm && KILN_UNDER_QEMU=1 \
+	    ctest --output-on-failure --no-tests=error --parallel $(JOBS) -R test_cpu_
 	KILN_ARM_COMMAND='qemu-aarch64 -L $(arm_root) $(BUILD)-arm/bin/kiln' \
 	    $(pytest) tests/python/test_portability.py -k arm
 

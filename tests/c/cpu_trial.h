@@ -74,6 +74,7 @@ typedef struct trial {
     int input_count;
     double tolerance; /* As a share of the expected value's size, plus 1. */
     int integer_tolerance;
+    int threads; /* 0: a random count for each run. */
     uint64_t workspace;
     bool allows_bf16, has_bytes; /* Else the families with extensions repeat others. */
 } trial;
@@ -186,7 +187,8 @@ static inline bool has_run(const char *kernel) {
 static inline void run_trial(const trial *t, const kiln_schedule *schedule, const char *family,
                              const kiln_view *outputs, size_t count) {
     const kiln_device_setup setup = {.graph = t->b.graph,
-                                     .threads = (int)ONE_OF(1, 2, 2, 3, 7),
+                                     .threads =
+                                         t->threads ? t->threads : (int)ONE_OF(1, 2, 2, 3, 7),
                                      .kernels = family,
                                      .workspace = t->workspace,
                                      .allows_bf16 = t->allows_bf16};

@@ -149,6 +149,7 @@ static void test_byte_pool(void) {
 
 static void test_byte_chain(void) {
     trial t = begin_bytes();
+    t.threads = 2;
     const int64_t wide = between(90, 110), outputs[] = {wide, wide, 9}, inputs[] = {3, 1, wide};
     kiln_value *x = pitched_input_of(&t, KILN_U8, SHAPE(1, 90, 50, 3));
     for (int i = 0; i < 3; i++) {

@@ -132,6 +132,7 @@ static void test_residual_blocks(void) {
 /* Large samples, with a Concat in place, a Slice, and a result that outlives the loop over them. */
 static void test_sliced_batch(void) {
     trial t = begin_trial(1e-4);
+    t.threads = 2;
     kiln_value *x = input(&t, SHAPE(between(2, 3), 170, between(170, 180), 5)), *parts[2];
     kiln_value *residual = x = kiln_emit_unary(&t.b, KILN_FN_NEG, x);
     const kiln_conv_attrs bare = {plain_window(2, 1, 0), 1},

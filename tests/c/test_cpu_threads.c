@@ -123,12 +123,12 @@ static void test_affinity(void) {
     test_team(4);
 }
 
-int main(int argc, char **argv) {
+int main(void) {
     test_team(1);
     test_team(2);
     test_team(MOST_THREADS);
     /* qemu-user cannot start threads in the child of a process that has some. */
-    if (argc < 2 || strcmp(argv[1], "--no-fork") != 0) test_fork();
+    if (!getenv("KILN_UNDER_QEMU")) test_fork();
     test_affinity();
     test_cgroups();
     return 0;
