@@ -58,6 +58,7 @@ from ._spatial import (
     IPaddingLayer,
     IPoolingLayer,
     IResizeLayer,
+    kernel_defaults,
     window_defaults,
 )
 
@@ -81,8 +82,7 @@ class INetworkDefinition(Definition):
             num_output_maps=num_output_maps,
             kernel=kernel,
             bias=bias,
-            dilation_nd=[1] * len(kernel_shape),
-            **window_defaults(kernel_shape),
+            **kernel_defaults(kernel_shape),
         )
 
     def add_deconvolution_nd(
@@ -99,8 +99,7 @@ class INetworkDefinition(Definition):
             num_output_maps=num_output_maps,
             kernel=kernel,
             bias=bias,
-            dilation_nd=[1] * len(kernel_shape),
-            **window_defaults(kernel_shape),
+            **kernel_defaults(kernel_shape),
         )
 
     def add_pooling_nd(

@@ -77,6 +77,10 @@ def window_defaults(window: Sequence[int]) -> dict[str, Any]:
     return {"_window": window, "stride_nd": [1] * len(window), "padding_nd": [0] * len(window)}
 
 
+def kernel_defaults(window: Sequence[int]) -> dict[str, Any]:
+    return window_defaults(window) | {"dilation_nd": [1] * len(window)}
+
+
 class _Weighted(_Windowed):
     num_output_maps, num_groups = Field(int), Field(int, 1)
     kernel_size_nd = kernel_size = _Windowed._window

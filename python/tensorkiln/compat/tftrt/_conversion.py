@@ -170,3 +170,23 @@ class Conversion:
 def _record(samples: list[Sample], names: Sequence[str], *arrays: Any) -> bool:
     samples.append({name: np.array(array) for name, array in zip(names, arrays)})
     return True
+
+
+class Converter:
+    """What the converters of TensorFlow 1 and 2 share."""
+
+    _conversion: Conversion | None = None
+
+    def summary(
+        self,
+        line_length: int = 160,
+        detailed: bool = True,
+        print_fn: Callable[[str], object] | None = None,
+    ) -> None:
+        """Prints the segments, and what stays in TensorFlow and why."""
+        self._converted().print_summary(line_length, detailed, print_fn)
+
+    def _converted(self) -> Conversion:
+        if not self._conversion:
+            raise RuntimeError("call convert() first")
+        return self._conversion

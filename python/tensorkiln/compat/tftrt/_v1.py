@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from ... import ArgumentError
 from . import _op
-from ._conversion import Conversion, names_of, read_settings, warn_of_idle
+from ._conversion import Conversion, Converter, names_of, read_settings, warn_of_idle
 from ._graph import sinks_of
 from ._saved_model import FrozenSignature
 
@@ -18,7 +18,7 @@ from ._saved_model import FrozenSignature
 _calibrating: dict[str, TrtGraphConverter] = {}
 
 
-class TrtGraphConverter:
+class TrtGraphConverter(Converter):
     """Converts a GraphDef, or one signature of a SavedModel. docs/tf-trt.md has the options."""
 
     def __init__(
@@ -65,7 +65,6 @@ class TrtGraphConverter:
         self._calibrates = use_calibration and self._settings.precision == "int8"
         self._session_config, self._engine_dir = session_config, engine_dir
         self._signature: FrozenSignature | None = None
-        self._conversion: Conversion | None = None
         self._token = ""
 
     def convert(self) -> Any:
@@ -124,20 +123,6 @@ class TrtGraphConverter:
         if conversion.awaits_calibration:
             raise RuntimeError("call calibrate() before save()")
         self._signature.save(conversion, os.fspath(output_saved_model_dir))
-
-    def summary(
-        self,
-        line_length: int = 160,
-        detailed: bool = True,
-        print_fn: Callable[[str], object] | None = None,
-    ) -> None:
-        """Prints the segments, and what stays in TensorFlow and why."""
-        self._converted().print_summary(line_length, detailed, print_fn)
-
-    def _converted(self) -> Conversion:
-        if not self._conversion:
-            raise RuntimeError("call convert() first")
-        return self._conversion
 
     def _finish_calibration(self) -> Any:
         conversion = self._converted()

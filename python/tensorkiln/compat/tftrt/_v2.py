@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from ... import ArgumentError, _native
 from . import _op
-from ._conversion import Conversion, read_settings, warn_of_idle
+from ._conversion import Conversion, Converter, read_settings, warn_of_idle
 from ._saved_model import FrozenSignature
 
 InputFunction = Callable[[], Iterable[Any]]
@@ -41,7 +41,7 @@ def _feed(inputs: Mapping[str, str], given: Any) -> dict[str, Any]:
     return {tensor: np.asarray(given[key]) for key, tensor in inputs.items()}
 
 
-class TrtGraphConverterV2:
+class TrtGraphConverterV2(Converter):
     """Converts one signature of a SavedModel. docs/tf-trt.md has the options."""
 
     def __init__(
@@ -83,7 +83,6 @@ class TrtGraphConverterV2:
         )
         self._calibrates = params.use_calibration and self._settings.precision == "int8"
         self._may_calibrate_in_build = bool(use_dynamic_shape)
-        self._conversion: Conversion | None = None
 
     def convert(self, calibration_input_fn: InputFunction | None = None) -> Any:
         """The converted function. `calibration_input_fn` yields the inputs for calibrated INT8."""
@@ -138,17 +137,3 @@ class TrtGraphConverterV2:
                 "options has no effect: the model is saved as one graph, with no functions to trace"
             )
         self._signature.save(self._converted(), os.fspath(output_saved_model_dir))
-
-    def summary(
-        self,
-        line_length: int = 160,
-        detailed: bool = True,
-        print_fn: Callable[[str], object] | None = None,
-    ) -> None:
-        """Prints the segments, and what stays in TensorFlow and why."""
-        self._converted().print_summary(line_length, detailed, print_fn)
-
-    def _converted(self) -> Conversion:
-        if not self._conversion:
-            raise RuntimeError("call convert() first")
-        return self._conversion
