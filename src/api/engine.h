@@ -29,7 +29,6 @@ struct kiln_engine {
     kiln_map inputs_by_name, outputs_by_name;
     kiln_text own_cache; /* What `contents.cache` points to, if this process compiled it. */
     kiln_text calibration_cache;
-    bool was_refitted;    /* It was built for another kind of device. */
     kiln_text own_recipe; /* What `contents.recipe` points to, if this process built it. */
     const kiln_engine *predecessor; /* While a refit builds it: the engine that is refitted. */
     const char *kernels;            /* As it was started. */

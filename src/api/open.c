@@ -1,4 +1,4 @@
-/* Opening engine files, and refitting those that were built for another kind of device. */
+/* Opening engine files, and lowering again those that were built for another kind of device. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,14 +15,13 @@ bool kiln_is_engine_file(const char *path) {
     return is_engine;
 }
 
-static kiln_error *refit(kiln_engine *engine, const kiln_backend *backend) {
+static kiln_error *lower_again(kiln_engine *engine, const kiln_backend *backend) {
     kiln_logf(&engine->log, KILN_LOG_NOTICE,
-              "this engine was built for %s, and is being refitted for %s; one built with "
+              "this engine was built for %s, and is being converted for %s; one built with "
               "--device %s opens at once",
               engine->contents.backend, backend->name, backend->name);
     kiln_target target = kiln_target_of(backend);
     KILN_TRY(kiln_lower_again(engine->contents.graph, &target));
-    engine->was_refitted = true;
     kiln_graph_remove_dead_nodes(engine->contents.graph);
     kiln_graph_release_unused_weights(engine->contents.graph);
     return kiln_graph_refresh(engine->contents.graph);
@@ -45,7 +44,7 @@ static kiln_error *open_bytes(kiln_engine *engine, kiln_bytes file,
         KILN_TRY(kiln_engine_file_check_weights(contents));
     }
     engine->weights_are_checked = is_building || options->skip_weight_check;
-    if (is_foreign) KILN_TRY(refit(engine, device.backend));
+    if (is_foreign) KILN_TRY(lower_again(engine, device.backend));
     return kiln_engine_start(engine, device, options->threads, options->kernels, is_building);
 }
 

@@ -9,7 +9,7 @@ typedef struct kiln_target {
     kiln_packing (*packing)(const kiln_node *node, int index); /* See kiln_backend. May be NULL. */
 } kiln_target;
 
-/* Refits the graph of an engine that was built for another target: widens the arithmetic that
+/* Converts the graph of an engine that was built for another target: widens the arithmetic that
  * `target` does not have and packs the weights as it wants them. */
 KILN_MUST_USE kiln_error *kiln_lower_again(kiln_graph *graph, const kiln_target *target);
 
