@@ -62,7 +62,6 @@ static kiln_error *make_lone_step(kiln_arena *arena, const kiln_node *node, kiln
         bool is_planned = i < 32 && node->op->planned_inputs >> i & 1;
         out->inputs[i] = made_up_slot(arena, node->inputs[i], is_planned);
         if (!out->inputs[i]) return kiln_out_of_memory();
-        out->inputs[i]->last_user = out;
     }
     for (int i = 0; i < node->output_count; i++) {
         out->outputs[i] = made_up_slot(arena, node->outputs[i], false);

@@ -32,7 +32,6 @@ typedef struct kiln_slot {
      * back end called kiln_slot_embed(). */
     int64_t pitch;
     kiln_step *producer;       /* NULL for a view, and for what comes from outside the segment. */
-    kiln_step *last_user;      /* The last step that names this very slot as an input. */
     int use_count;             /* Steps' inputs, views of it, and leaving the segment, one each. */
     int first_step, last_step; /* Its lifetime, set by placement. -1: it needs no memory. */
     bool is_per_round;         /* See kiln_step's `loop_first`. */

@@ -90,7 +90,6 @@ static kiln_error *add_step(planner *p, const kiln_node *node, const kiln_view *
     for (int i = 0; i < node->input_count; i++) {
         if (!node->inputs[i]) continue;
         kiln_slot *slot = step->inputs[i] = p->slot_of[node->inputs[i]->id];
-        slot->last_user = step;
         slot->use_count++;
     }
     for (int i = 0; i < node->output_count; i++) {
