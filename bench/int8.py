@@ -30,10 +30,17 @@ from .onnx_peer import Feed, Peer, error_of
 
 CALIBRATION_PHOTOGRAPHS = ("astronaut", "rocket", "china.jpg", "flower.jpg", "brick", "camera")
 UNSEEN_PHOTOGRAPHS = ("chelsea", "coffee", "stereo_motorcycle", "coins", "hubble_deep_field")
-CONFIDENT, CONFIDENT_CROPS = 0.5, 500
+# From Debian's mate-backgrounds and opencv-doc. They only judge: tune nothing on them.
+HELD_OUT_PHOTOGRAPHS = {
+    "backgrounds/mate/nature": "Aqua Blinds Dune FreshFlower Garden GreenMeadow LadyBird RainDrops "
+    "Storm TwoWings Wood YellowFlower",
+    "doc/opencv-doc/examples/data": "aero1 aloeL apple baboon board building butterfly fruits home "
+    "leuvenA licenseplate_motion messi5 orange squirrel_cls stuff",
+}
+CONFIDENT, CONFIDENT_CROPS = 0.5, 1000
 
 
-def crops(photographs: Iterable[str], count: int) -> Iterator[Feed]:
+def crops(photographs: Iterable[str | Path], count: int) -> Iterator[Feed]:
     return ({"input": crop} for crop in samples.crops(tuple(photographs), count))
 
 
@@ -70,10 +77,17 @@ def size_report(engine: tensorkiln.Engine, path: Path) -> str:
 
 
 def resnet50(options: argparse.Namespace) -> bool:
+    held_out = [
+        options.share / folder / f"{name}.jpg"
+        for folder, names in HELD_OUT_PHOTOGRAPHS.items()
+        for name in names.split()
+    ]
+    if missing := [file for file in held_out if not file.exists()]:
+        sys.exit(f"no {missing[0]}: install mate-backgrounds and opencv-doc, or give --share")
     path = models.export("resnet50_trained", options.models)
     engine = build(path, crops(CALIBRATION_PHOTOGRAPHS, 96), options)
     exact, agreements = tensorkiln.build(path, device=options.device), []
-    for feed in crops(UNSEEN_PHOTOGRAPHS, 10 * CONFIDENT_CROPS):
+    for feed in crops(held_out, 10 * CONFIDENT_CROPS):
         shares = scipy.special.softmax(exact.run(feed)["logits"])
         if shares.max() >= CONFIDENT:
             agreements.append(engine.run(feed)["logits"].argmax() == shares.argmax())
@@ -209,6 +223,7 @@ def main() -> int:
     add("checks", nargs="*", type=checks.__getitem__, help=", ".join(checks))
     add("--detectors", type=Path, help="ssd* folders, each with a case.json that lists its runs")
     add("--models", type=Path, default=Path("build/models"), help="for the exports")
+    add("--share", type=Path, default=Path("/usr/share"), help="has Debian's photographs")
     add("--device", default="cpu")
     add("--method", default="percentile", help="of calibration")
     options = parser.parse_args()

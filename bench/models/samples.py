@@ -39,13 +39,15 @@ def normalise(pictures: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(normalised.transpose(0, 3, 1, 2), np.float32)
 
 
-def crops(names: Sequence[str], count: int) -> Iterator[np.ndarray]:
-    """Seeded squares from scikit-image's and scikit-learn's photographs, each a batch of one."""
+def crops(names: Sequence[str | Path], count: int) -> Iterator[np.ndarray]:
+    """Seeded squares, each a batch of one. A string names a scikit-image or scikit-learn sample."""
     import skimage.data
     import sklearn.datasets
     from PIL import Image
 
-    def load(name: str) -> Image.Image:
+    def load(name: str | Path) -> Image.Image:
+        if isinstance(name, Path):
+            return Image.open(name).convert("RGB")
         is_file = name.endswith(".jpg")
         data = (
             sklearn.datasets.load_sample_image(name) if is_file else getattr(skimage.data, name)()

@@ -1,7 +1,9 @@
 """Long load, and kills on a Ray cluster of two nodes on loopback: `make test-cluster`."""
 
 import os
+import select
 import signal
+import socket
 from contextlib import suppress
 
 import numpy as np
@@ -14,6 +16,7 @@ from serving_support import (
     check_privacy,
     client_of,
     infer_tokens,
+    is_alive,
     running,
     save_engine,
     serving,
@@ -25,7 +28,10 @@ from tensorkiln.tools._ray import LOOPBACK, NO_TPU, private_ray
 
 
 @pytest.fixture
-def cluster():
+def cluster(monkeypatch):
+    # As on a user's cluster, replicas fetch bodies from the proxy, and are called as actors.
+    monkeypatch.setenv("RAY_SERVE_PROXY_USE_GRPC", "0")
+    monkeypatch.setenv("RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH", "")
     with private_ray() as ray:
         from ray.cluster_utils import Cluster
 
@@ -115,6 +121,29 @@ def test_64_clients_and_a_killed_replica(cluster, engine, tmp_path):
         server.terminate()
         assert server.wait(90) == 0
     wait_until(lambda: not replicas() and not workers_on(cluster.head_node, "Serve"))
+
+
+def test_a_private_ray_with_large_bodies_and_a_killed_replica(engine, tmp_path, monkeypatch):
+    import psutil
+
+    def replicas():
+        family = psutil.Process(server.pid).children(True)
+        return [p for p in family if is_alive(p) and "ServeReplica" in " ".join(p.cmdline())]
+
+    with socket.create_server((LOOPBACK, 0)) as web_proxy:
+        monkeypatch.setenv("http_proxy", f"http://{LOOPBACK}:{web_proxy.getsockname()[1]}")
+        with serving(tmp_path / "log", engine) as server:
+            check_many_clients(server, rounds=20)
+            (killed,) = replicas()
+            killed.kill()
+            wait_until(lambda: set(replicas()) - {killed})
+            # 12 MB in, which is more than travels with a request, and 48 MB out.
+            ids = np.random.default_rng(0).integers(0, len(TABLE), (500_000, 3))
+            with client_of(server) as client:
+                wait_until(client.is_server_ready)
+                assert_sums(infer_tokens(client, ids).as_numpy("sums"), ids)
+            check_privacy(psutil.Process(server.pid).children(True))
+        assert not select.select([web_proxy], [], [], 0)[0], "Ray called the web proxy"
 
 
 def test_predictor_in_map_batches(cluster, engine):

@@ -34,6 +34,8 @@ _PRIVATE = {
     # These two listen on every interface.
     "RAY_SERVE_ENABLE_HA_PROXY": "0",
     "RAY_SERVE_ENABLE_DIRECT_INGRESS": "0",
+    # Serve's calls to its replicas would otherwise go to any proxy that `http_proxy` names.
+    "no_grpc_proxy": LOOPBACK,
 }
 _DEFAULTS = {
     "PYTHONWARNINGS": "ignore::DeprecationWarning",  # Ray's processes warn about Ray.
@@ -46,6 +48,13 @@ _DEFAULTS = {
     # A replica's event loop never blocks, so further threads would only add hand-overs.
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
     "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    # Requests go straight to the replica's port, with their bodies, and not by the object store.
+    "RAY_SERVE_PROXY_USE_GRPC": "1",
+    "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(2**31 - 1),
+    "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": f"{__package__}._bodies.proxy_middlewares",
+    # glibc would give each body's pages back, and the kernel clear them again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
 }
 # Ray's proxy would fill the queues of its own node's replicas before it used any other.
 _ON_CLUSTER = {

@@ -15,7 +15,7 @@ from starlette.responses import JSONResponse, Response
 from .. import __version__
 from .._errors import DeviceError, EngineFileError, KilnError, OutOfMemoryError
 from .._merging import Merger
-from . import _protocol
+from . import _bodies, _protocol
 from ._batcher import Batcher
 from ._ray import Workers, confine_replica_port
 
@@ -42,6 +42,7 @@ class _HttpError(Exception):
 class Replica:
     def __init__(self, paths: dict[str, str], workers: Workers, limits: Limits) -> None:
         confine_replica_port()
+        _bodies.stop_fetching_whole_bodies()
         workers.load_plugins()
         self._models = {name: Merger(workers.open(path)) for name, path in paths.items()}
         self._names = {model: name for name, model in self._models.items()}
@@ -131,7 +132,7 @@ class Replica:
     async def _read_body(self, request: Request) -> bytes:
         self._check_size(int(request.headers.get("Content-Length", 0)))
         chunks, size = [], 0
-        async for chunk in request.stream():
+        async for chunk in _bodies.chunks_of(request):
             size += len(chunk)
             self._check_size(size)
             chunks.append(chunk)

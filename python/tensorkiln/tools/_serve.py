@@ -91,7 +91,7 @@ def _start(
     from ._replica import Limits, Replica
 
     logging.getLogger("ray.serve").disabled = True
-    status, logs = serve.status(), {"enable_access_log": False}
+    status, logs = serve.status(), {"enable_access_log": False, "log_level": "WARNING"}
     if _APPLICATION in status.applications:
         raise KilnError(f"the cluster runs an application '{_APPLICATION}' already: stop it first")
     if status.proxies:
