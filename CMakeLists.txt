@@ -80,6 +80,7 @@ include(cmake/install.cmake)
 
 if(KILN_TESTS AND NOT KILN_RUN_ONLY)
   enable_testing()
+  add_subdirectory(tests/faults)
   add_subdirectory(tests/tensorflow_op)
   file(GLOB test_sources CONFIGURE_DEPENDS tests/c/test_*.c)
   foreach(source IN LISTS test_sources)

@@ -70,14 +70,14 @@ static kiln_error *find_folder(sample_folder *f, const kiln_port *port, bool is_
     return NULL;
 }
 
-static kiln_error *list_inputs(sample_folder *f, const kiln_port *inputs, size_t count) {
+static kiln_error *list_inputs(sample_folder *f, const kiln_port *const *inputs, size_t count) {
     if (!count) return CLI_MISTAKE("the model has no inputs");
     f->listings = KILN_NEW(&f->arena, listing, count);
     if (!f->listings) return kiln_out_of_memory();
     kiln_error *mistakes = NULL;
     for (size_t i = 0; i < count; i++) {
         listing *first = f->listings, *files = first + i;
-        kiln_error *error = find_folder(f, &inputs[i], count == 1, files);
+        kiln_error *error = find_folder(f, inputs[i], count == 1, files);
         if (!error) error = list_samples(&f->arena, files);
         if (!error && !mistakes && files->names.count != first->names.count) {
             error = CLI_MISTAKE(
@@ -105,7 +105,7 @@ static kiln_error *read_tensor(sample_folder *f, const listing *files, const kil
     return NULL;
 }
 
-static kiln_sample_status next_sample(void *user, const kiln_port *inputs, size_t count,
+static kiln_sample_status next_sample(void *user, const kiln_port *const *inputs, size_t count,
                                       const kiln_tensor **out_tensors, size_t *out_count) {
     sample_folder *f = user;
     kiln_arena_free(&f->sample_arena);
@@ -115,7 +115,7 @@ static kiln_sample_status next_sample(void *user, const kiln_port *inputs, size_
     kiln_tensor *tensors = KILN_NEW(&f->sample_arena, kiln_tensor, count);
     if (!tensors) f->error = kiln_out_of_memory();
     for (size_t i = 0; tensors && i < count && !f->error; i++) {
-        f->error = read_tensor(f, &f->listings[i], &inputs[i], &tensors[i]);
+        f->error = read_tensor(f, &f->listings[i], inputs[i], &tensors[i]);
     }
     f->next++;
     *out_tensors = tensors;

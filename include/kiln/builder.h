@@ -41,8 +41,9 @@ typedef enum kiln_sample_status {
 /* Gives the next sample: tensors in host memory, as kiln_context_run() takes them, which stay valid
  * until the next call or the end of the build. `inputs` are the model's. Each sample is asked for
  * once, on the thread that builds, and a build that has enough stops asking. */
-typedef kiln_sample_status kiln_sample_fn(void *user, const kiln_port *inputs, size_t input_count,
-                                          const kiln_tensor **out_tensors, size_t *out_count);
+typedef kiln_sample_status kiln_sample_fn(void *user, const kiln_port *const *inputs,
+                                          size_t input_count, const kiln_tensor **out_tensors,
+                                          size_t *out_count);
 
 typedef struct kiln_strings {
     const char *const *at;
@@ -78,8 +79,8 @@ typedef struct kiln_build_options {
     const char *calibration_cache;
     kiln_calibration_method calibration_method;
     double percentile; /* Above 50 and up to 100. 0: 99.999. */
-    double
-        default_range; /* For timing only: tensors with no other range span plus or minus this. */
+    /* For timing only: tensors with no other range span plus or minus this. */
+    double default_range;
     /* The most relative error that any output may have on the samples. Layers move to a higher
      * precision until that holds. 0: errors are only reported. */
     double tolerance;

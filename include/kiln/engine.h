@@ -21,12 +21,12 @@ typedef struct kiln_engine_options {
     const char *device;
     /* Forces a kernel family, such as "avx2" or "scalar". NULL takes the best one. */
     const char *kernels;
-    kiln_log_fn *log; /* Must stay callable for as long as the engine lives. */
-    void *log_user;
     int32_t threads;        /* Per context. 0: as many as affinity and cgroup limits allow. */
     bool skip_weight_check; /* Leaves out the weights' checksum before the first result. */
     bool drop_gpu_code;     /* Ignores the file's GPU code and compiles it again (needs NVRTC). */
     bool private_copy; /* Reads the file instead of mapping it, so that it may be overwritten. */
+    kiln_log_fn *log;  /* Must stay callable for as long as the engine lives. */
+    void *log_user;
 } kiln_engine_options;
 
 /* Maps the engine file at `path`, which must not be rewritten in place while it is open, unless

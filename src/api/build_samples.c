@@ -90,10 +90,13 @@ kiln_error *kiln_read_sample(kiln_sample_reader *r) {
     }
     kiln_arena_free(&r->arena);
     r->tensors = NULL;
+    size_t input_count = kiln_engine_input_count(r->engine);
+    const kiln_port **inputs = KILN_NEW(&r->arena, const kiln_port *, input_count);
+    if (!inputs) return kiln_out_of_memory();
+    for (size_t i = 0; i < input_count; i++) inputs[i] = kiln_engine_input(r->engine, i);
     const kiln_tensor *given = NULL;
     kiln_sample_status status =
-        r->options->next_sample(r->options->sample_user, r->engine->inputs,
-                                kiln_engine_input_count(r->engine), &given, &r->count);
+        r->options->next_sample(r->options->sample_user, inputs, input_count, &given, &r->count);
     if (status == KILN_SAMPLE_END) return NULL;
     r->given_count++;
     if (status != KILN_SAMPLE_GIVEN) return kiln_errorf(KILN_CANCELLED, "it could not be read");

@@ -1,4 +1,4 @@
-/* Opening engine files, and lowering again those that were built for another kind of device. */
+/* Opening engine files, and lowering again those that were built for another target. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,10 +16,16 @@ bool kiln_is_engine_file(const char *path) {
 }
 
 static kiln_error *lower_again(kiln_engine *engine, const kiln_backend *backend) {
-    kiln_logf(&engine->log, KILN_LOG_NOTICE,
-              "this engine was built for %s, and is being converted for %s; one built with "
-              "--device %s opens at once",
-              engine->contents.backend, backend->name, backend->name);
+    if (strcmp(engine->contents.backend, backend->name) != 0) {
+        kiln_logf(&engine->log, KILN_LOG_NOTICE,
+                  "this engine was built for %s, and is being converted for %s; one built with "
+                  "--device %s opens at once",
+                  engine->contents.backend, backend->name, backend->name);
+    } else {
+        kiln_logf(&engine->log, KILN_LOG_NOTICE,
+                  "this engine's weights were packed by another version of Kiln, and are being "
+                  "packed again; build it again to have it open at once");
+    }
     kiln_target target = kiln_target_of(backend);
     KILN_TRY(kiln_lower_again(engine->contents.graph, &target));
     kiln_graph_remove_dead_nodes(engine->contents.graph);
@@ -34,7 +40,9 @@ static kiln_error *open_bytes(kiln_engine *engine, kiln_bytes file,
     KILN_TRY(kiln_engine_file_read(file, contents));
     KILN_TRY(kiln_choose_device(options->device, contents->backend, options->drop_gpu_code,
                                 &engine->log, &device));
-    bool is_foreign = strcmp(contents->backend, device.backend->name) != 0;
+    kiln_target target = kiln_target_of(device.backend);
+    bool is_foreign = strcmp(contents->backend, device.backend->name) != 0 ||
+                      kiln_has_foreign_packing(contents->graph, &target);
     bool drops_code = options->drop_gpu_code && device.backend->save_cache;
     if (options->drop_gpu_code && !drops_code) {
         kiln_logf(&engine->log, KILN_LOG_NOTICE, "dropping GPU code has no effect on a CPU");
@@ -64,6 +72,16 @@ static kiln_error *open_copy(kiln_engine *engine, kiln_bytes file,
     return open_bytes(engine, (kiln_bytes){engine->copy, file.size}, options);
 }
 
+static kiln_error *try_opening(const char *path, kiln_bytes file,
+                               const kiln_engine_options *options, kiln_engine **out_engine) {
+    kiln_engine *engine = kiln_engine_create((kiln_log){options->log, options->log_user});
+    if (!engine) return kiln_out_of_memory();
+    kiln_error *error = path ? open_path(engine, path, options) : open_copy(engine, file, options);
+    if (error) kiln_engine_release(engine);
+    if (!error) *out_engine = engine;
+    return error;
+}
+
 static kiln_error *open_engine(const char *path, kiln_bytes file, const kiln_engine_options *given,
                                kiln_engine **out_engine) {
     if (out_engine) *out_engine = NULL;
@@ -72,13 +90,15 @@ static kiln_error *open_engine(const char *path, kiln_bytes file, const kiln_eng
     }
     kiln_engine_options options;
     KILN_TRY(kiln_read_options(given, "kiln_engine_options", &options, sizeof options));
-    kiln_engine *engine = kiln_engine_create((kiln_log){options.log, options.log_user});
-    if (!engine) return kiln_out_of_memory();
-    kiln_error *error =
-        path ? open_path(engine, path, &options) : open_copy(engine, file, &options);
-    if (error) kiln_engine_release(engine);
-    if (!error) *out_engine = engine;
-    return error;
+    kiln_error *error = try_opening(path, file, &options, out_engine);
+    if (kiln_error_status(error) != KILN_DEVICE_ERROR || !kiln_is_automatic(options.device))
+        return error;
+    /* There is a GPU, but it cannot run this engine's code, and nothing can compile other code. */
+    kiln_logf(&(kiln_log){options.log, options.log_user}, KILN_LOG_NOTICE,
+              "using the CPU, because %s", kiln_error_message(error));
+    kiln_error_free(error);
+    options.device = "cpu";
+    return try_opening(path, file, &options, out_engine);
 }
 
 kiln_error *kiln_engine_open(const char *path, const kiln_engine_options *options,

@@ -52,11 +52,15 @@ static void choose_automatically(const char *built_for, bool compiles, const kil
     kiln_error_free(no_compiler);
 }
 
+bool kiln_is_automatic(const char *device_name) {
+    return !device_name || !strcmp(device_name, "auto");
+}
+
 kiln_error *kiln_choose_device(const char *name, const char *built_for, bool drops_code,
                                const kiln_log *log, kiln_device_choice *out) {
     *out = (kiln_device_choice){&kiln_cpu_backend};
     bool compiles = drops_code || !built_for || strcmp(built_for, kiln_cuda_backend.name) != 0;
-    if (!name || !strcmp(name, "auto")) {
+    if (kiln_is_automatic(name)) {
         choose_automatically(built_for, compiles, log, out);
         return NULL;
     }

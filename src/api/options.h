@@ -15,6 +15,8 @@ typedef struct kiln_device_choice {
     bool is_absent; /* A GPU that is not there, whose ordinal is its architecture. */
 } kiln_device_choice;
 
+bool kiln_is_automatic(const char *device_name);
+
 /* `built_for` names the back end of the engine being opened, and is NULL for a build. With
  * `drops_code`, that engine's kernels have to be compiled again. */
 KILN_MUST_USE kiln_error *kiln_choose_device(const char *name, const char *built_for,

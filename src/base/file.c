@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -113,36 +114,73 @@ static void sync_folder(const char *folder) {
     close(fd);
 }
 
-static kiln_error *write_and_rename(const char *path, const char *folder, const kiln_bytes *parts,
-                                    size_t count) {
-    static atomic_uint serial;
-    kiln_text temporary = {0};
-    int fd = -1;
-    do {
-        temporary.size = 0;
-        kiln_text_printf(&temporary, "%s/.kiln-%ld-%u.tmp", folder, (long)getpid(), serial++);
-        if (temporary.failed) return kiln_text_to_error(&temporary, KILN_OUT_OF_MEMORY);
-        fd = open(temporary.data, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    } while (fd < 0 && errno == EEXIST);
+/* A file that is to take the place of another. */
+typedef struct successor {
+    const char *folder;
+    const struct stat *predecessor; /* NULL if there is none. */
+    const kiln_bytes *parts;
+    size_t count;
+    char name[PATH_MAX + 64];
+} successor;
 
-    bool is_whole = fd >= 0 && write_parts(fd, parts, count) && !fsync(fd);
-    kiln_error *error =
-        is_whole && !rename(temporary.data, path) ? NULL : kiln_file_error("write", path);
-    if (fd >= 0) {
-        close(fd);
-        if (error) unlink(temporary.data);
-    }
-    if (!error) sync_folder(folder);
-    kiln_text_free(&temporary);
+static void choose_name(successor *file) {
+    static atomic_uint serial;
+    snprintf(file->name, sizeof file->name, "%s/.kiln-%ld-%u.tmp", file->folder, (long)getpid(),
+             serial++);
+}
+
+static bool fill(int fd, const successor *file) {
+    /* Some file systems have no permissions to keep. */
+    if (file->predecessor) fchmod(fd, file->predecessor->st_mode & ACCESSPERMS);
+    return write_parts(fd, file->parts, file->count) && !fsync(fd);
+}
+
+/* Names the file only once it is whole, so that a kill or a power cut leaves nothing behind. */
+static bool write_unnamed(successor *file) {
+    int fd = open(file->folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, DEFFILEMODE);
+    if (fd < 0) return false;
+    char handle[32];
+    snprintf(handle, sizeof handle, "/proc/self/fd/%d", fd);
+    choose_name(file);
+    bool is_written =
+        fill(fd, file) && !linkat(AT_FDCWD, handle, AT_FDCWD, file->name, AT_SYMLINK_FOLLOW);
+    close(fd);
+    return is_written;
+}
+
+/* For file systems that have no unnamed files, and to learn why a write failed. */
+static kiln_error *write_named(successor *file, const char *path) {
+    int fd;
+    do {
+        choose_name(file);
+        fd = open(file->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, DEFFILEMODE);
+    } while (fd < 0 && errno == EEXIST);
+    if (fd < 0) return kiln_file_error("write", path);
+    kiln_error *error = fill(fd, file) ? NULL : kiln_file_error("write", path);
+    close(fd);
+    if (error) unlink(file->name);
     return error;
+}
+
+static kiln_error *replace(const char *path, successor *file) {
+    if (!write_unnamed(file)) KILN_TRY(write_named(file, path));
+    if (rename(file->name, path)) {
+        kiln_error *error = kiln_file_error("write", path);
+        unlink(file->name);
+        return error;
+    }
+    sync_folder(file->folder);
+    return NULL;
 }
 
 kiln_error *kiln_file_write(const char *path, const kiln_bytes *parts, size_t count) {
     struct stat status;
-    if (!stat(path, &status) && !S_ISREG(status.st_mode)) return write_in_place(path, parts, count);
+    bool exists = !stat(path, &status);
+    if (exists && !S_ISREG(status.st_mode)) return write_in_place(path, parts, count);
     char *copy = strdup(path);
     if (!copy) return kiln_out_of_memory();
-    kiln_error *error = write_and_rename(path, dirname(copy), parts, count);
+    kiln_error *error =
+        replace(path, &(successor){dirname(copy), exists ? &status : NULL, parts, count});
     free(copy);
     return error;
 }

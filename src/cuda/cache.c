@@ -6,6 +6,7 @@
 #include "base/serial.h"
 #include "cuda/cover.h"
 #include "cuda/embedded.h"
+#include "kiln/kiln.h"
 
 typedef struct cache_header {
     uint64_t architecture, family, nvrtc_version;
@@ -53,6 +54,7 @@ static kiln_error *save_locked(kiln_device *device, kiln_text *out) {
     if (device->may_compile) KILN_TRY(kiln_cuda_cover_nodes(device));
     device->may_compile = false;
     kiln_write_string(out, kiln_cuda_files_digest);
+    kiln_write_string(out, KILN_VERSION);
     kiln_write_varint(out, (uint64_t)device->target.architecture);
     kiln_write_varint(out, device->target.family);
     kiln_write_varint(out, (uint64_t)device->library.nvrtc.version);
@@ -74,10 +76,15 @@ static kiln_error *damaged(void) {
                        "option that drops GPU code");
 }
 
+static bool read_expected(kiln_bytes *in, const char *expected) {
+    kiln_bytes text;
+    return kiln_read_bytes(in, &text) && text.size == strlen(expected) &&
+           !memcmp(text.data, expected, text.size);
+}
+
+/* A version with the same kernel sources may still specialise or number them in another way. */
 static bool read_header(kiln_bytes *in, cache_header *out) {
-    kiln_bytes digest;
-    return kiln_read_bytes(in, &digest) && digest.size == strlen(kiln_cuda_files_digest) &&
-           !memcmp(digest.data, kiln_cuda_files_digest, digest.size) &&
+    return read_expected(in, kiln_cuda_files_digest) && read_expected(in, KILN_VERSION) &&
            kiln_read_varint(in, &out->architecture) && kiln_read_varint(in, &out->family) &&
            kiln_read_varint(in, &out->nvrtc_version);
 }

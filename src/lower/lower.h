@@ -13,7 +13,11 @@ typedef struct kiln_target {
  * `target` does not have and packs the weights as it wants them. */
 KILN_MUST_USE kiln_error *kiln_lower_again(kiln_graph *graph, const kiln_target *target);
 
-/* Its two steps, for a fused graph. */
+/* True if a weight is packed in a way that one of its users does not ask for, as it may be in an
+ * engine from another version. */
+bool kiln_has_foreign_packing(const kiln_graph *graph, const kiln_target *target);
+
+/* The two steps of kiln_lower_again(), for a fused graph. */
 KILN_MUST_USE kiln_error *kiln_widen_arithmetic(kiln_graph *graph);
 KILN_MUST_USE kiln_error *kiln_pack_weights(kiln_graph *graph, const kiln_target *target);
 

@@ -30,6 +30,19 @@ static kiln_packing agreed_packing(const kiln_weight *weight, const kiln_target 
     return agreed;
 }
 
+bool kiln_has_foreign_packing(const kiln_graph *graph, const kiln_target *target) {
+    for (const kiln_weight *weight = graph->weights; weight; weight = weight->next) {
+        for (const kiln_value *view = weight->values; view; view = view->next_view) {
+            if (view->packing == KILN_PACKING_PLAIN) continue;
+            KILN_EACH_USE (use, view) {
+                if (!target->packing || target->packing(use->node, use->index) != view->packing)
+                    return true;
+            }
+        }
+    }
+    return false;
+}
+
 static kiln_error *repack(kiln_graph *graph, kiln_value *constant, kiln_packing packing) {
     kiln_view plain = kiln_constant_view(constant);
     kiln_ownership ownership = KILN_BORROW;
@@ -65,9 +78,14 @@ kiln_error *kiln_pack_weights(kiln_graph *graph, const kiln_target *target) {
             kiln_view plain = kiln_constant_view(view);
             size_t size = kiln_view_size(&plain);
             size_t padding = kiln_packed_size(packing, plain.dtype, &plain.shape) - size;
-            if (padding > spare_bytes || !size) break;
-            spare_bytes -= padding;
-            KILN_TRY(repack(graph, view, packing));
+            if (padding <= spare_bytes && size) {
+                spare_bytes -= padding;
+                KILN_TRY(repack(graph, view, packing));
+            } else if (view->packing != KILN_PACKING_PLAIN) {
+                KILN_TRY(repack(graph, view, KILN_PACKING_PLAIN));
+            } else {
+                break;
+            }
         }
         kiln_graph_release_weight(graph, weight);
     }

@@ -335,8 +335,9 @@ static void test_an_old_driver_is_named(void) {
     int version = kiln_cu.version;
     kiln_cu.version = 12020;
     kiln_engine *engine;
-    CHECK_FAILS(reopen(f.engine, (kiln_engine_options){0}, &engine),
+    CHECK_FAILS(reopen(f.engine, (kiln_engine_options){.device = "cuda"}, &engine),
                 "the engine's GPU code needs a driver for CUDA 13, not 12");
+    check_reopened(&f, "built for cuda, and is being converted for cpu");
     kiln_cu.version = version;
     stop(&f);
 }
