@@ -142,6 +142,7 @@ typedef struct subject {
     const char *path;
     char engine_path[32];
     bool is_engine;
+    kiln_arena arena;
     kiln_build_options options;
     trial trial;
     int samples_given;
@@ -260,8 +261,15 @@ static const char *value_of(const char *word, const char *flag) {
     return strncmp(word, flag, strlen(flag)) ? NULL : word + strlen(flag);
 }
 
+static void append(subject *s, kiln_strings *list, const char *text) {
+    const char **longer = KILN_NEW(&s->arena, const char *, list->count + 1);
+    CHECK(longer);
+    for (size_t i = 0; i < list->count; i++) longer[i] = list->at[i];
+    longer[list->count] = text;
+    *list = (kiln_strings){longer, list->count + 1};
+}
+
 static void read_option(subject *s, const char *word) {
-    static const char *output, *shape, *recipe;
     kiln_build_options *o = &s->options;
     const char *value;
     if ((value = value_of(word, "--callers="))) {
@@ -275,14 +283,11 @@ static void read_option(subject *s, const char *word) {
     } else if ((value = value_of(word, "--tolerance="))) {
         o->tolerance = strtod(value, NULL);
     } else if ((value = value_of(word, "--output="))) {
-        output = value;
-        o->outputs = (kiln_strings){&output, 1};
+        append(s, &o->outputs, value);
     } else if ((value = value_of(word, "--shape="))) {
-        shape = value;
-        o->shapes = (kiln_strings){&shape, 1};
+        append(s, &o->shapes, value);
     } else if ((value = value_of(word, "--preprocess="))) {
-        recipe = value;
-        o->preprocess = (kiln_strings){&recipe, 1};
+        append(s, &o->preprocess, value);
     } else {
         CHECK(!strcmp(word, "--refittable"));
         o->refittable = true;
@@ -308,6 +313,7 @@ int main(int count, char **words) {
     go_through_steps(&s);
     unlink(s.engine_path);
     kiln_arena_free(&s.trial.arena);
+    kiln_arena_free(&s.arena);
     printf("%ld failures were tried, and %ld went wrong\n", tried, wrong);
     return wrong || !tried;
 }
