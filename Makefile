@@ -20,7 +20,7 @@ ctest = cd $(BUILD) && ctest --output-on-failure --no-tests=error
 pytest = $(in_checkout) $(PYTHON) -m pytest -q $(PYTEST_FLAGS)
 
 .PHONY: all configure run-only install demo tools serve test test-build test-gpu test-sanitizers \
-        test-arm test-cluster test-packaging lint format clean
+        test-arm test-random test-cluster test-packaging lint format clean
 .NOTPARALLEL:
 
 all: configure
@@ -74,6 +74,10 @@ test-arm: all $(call packages,test)
 	    ctest --output-on-failure --no-tests=error --parallel $(JOBS) -R test_cpu_
 	KILN_ARM_COMMAND='qemu-aarch64 -L $(arm_root) $(BUILD)-arm/bin/kiln' \
 	    $(pytest) tests/python/test_portability.py -k arm
+
+SEEDS ?= 0..20000
+test-random: all $(call packages,test)
+	KILN_TEST_SEEDS=$(SEEDS) $(pytest) --numprocesses $(JOBS) tests/python/test_random_graphs.py
 
 # Minutes of load, and kills on a Ray cluster of two nodes on loopback.
 test-cluster: all $(call packages,test)

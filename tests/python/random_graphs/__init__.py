@@ -1,0 +1,1 @@
+"""Seeded random ONNX graphs, with ONNX Runtime's results. docs/passes.md describes the method."""
