@@ -36,7 +36,7 @@ typedef struct cli_options {
     kiln_calibration_method calibration_method;
     kiln_effort effort;
     uint64_t workspace, max_memory, max_folded;
-    int32_t threads, runs, max_nodes;
+    int32_t threads, runs, max_nodes, max_nesting;
     bool unoptimized, refittable, skip_weight_check, drop_gpu_code, private_copy;
     double time_limit, duration, latency_budget, percentile, tolerance;
     bool json, graph, all, profile, quiet, help;

@@ -34,6 +34,7 @@ kiln_build_options cli_build_options(const cli_options *options) {
         .layer_precisions = cli_strings(&options->layer_precisions),
         .max_folded = options->max_folded,
         .max_nodes = options->max_nodes,
+        .max_nesting = options->max_nesting,
     };
 }
 

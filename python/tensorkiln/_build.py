@@ -63,6 +63,7 @@ def build(
     unoptimized: bool = False,
     refittable: bool = False,
     max_nodes: int | None = None,
+    max_nesting: int | None = None,
     max_folded: int | None = None,
 ) -> Engine:
     """Builds an engine, ready to run or save.
@@ -95,7 +96,8 @@ def build(
         unoptimized: Keeps the graph as imported. For finding faults; slow.
         refittable: Lets Engine.refit() give it new weights.
         max_nodes: Caps the model's nodes, with its functions inlined.
-        max_folded: Caps what the model's sparse constants expand to, in bytes.
+        max_nesting: Caps how deep branches, loops and functions nest.
+        max_folded: Caps what sparse and generated constants expand to, in bytes.
     """
     options = _import_options(outputs, shapes, constants, cuts, signature, tags)
     options.set_text(device=device, kernels=kernels)
@@ -103,6 +105,7 @@ def build(
     options.set_count("workspace", workspace)
     options.set_count("threads", threads)
     options.set_count("max_nodes", max_nodes)
+    options.set_count("max_nesting", max_nesting)
     options.set_count("max_folded", max_folded)
     options.struct.precision = _choice("precision", precision, _PRECISIONS)
     options.struct.calibration_method = _choice("calibration_method", calibration_method, _METHODS)

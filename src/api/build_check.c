@@ -14,6 +14,7 @@ typedef struct check {
     kiln_arena arena;
     const kiln_graph *single, *batched;
     kiln_argument *inputs, *outputs; /* Those of the batched run. */
+    uint64_t most_memory;
 } check;
 
 typedef struct runner {
@@ -54,18 +55,26 @@ static void fill_with_noise(const kiln_view *view, uint64_t seed) {
     }
 }
 
+static kiln_error *run(const check *c, kiln_executor *executor, kiln_argument *inputs,
+                       kiln_argument *outputs) {
+    return kiln_executor_run(
+        executor, &(kiln_run){inputs, outputs, NULL, longest_run, .max_memory = c->most_memory});
+}
+
 static kiln_error *run_batch(check *c, kiln_executor *executor) {
+    uint64_t bytes = 0;
     for (size_t i = 0; i < c->batched->inputs.count; i++) {
         kiln_view *view = &c->inputs[i].view;
         view->dtype = c->single->main->params.at[i]->type.dtype;
         view->shape = kiln_sample_shape(c->single, i, KILN_AT_BEST);
         if (is_rebatched(c, i)) view->shape.dims[0] = SAMPLE_COUNT;
-        if (!kiln_shape_is_valid(&view->shape)) return kiln_out_of_memory();
+        bytes += kiln_shape_is_valid(&view->shape) ? kiln_view_size(view) : KILN_MAX_ELEMENTS;
+        if (bytes > c->most_memory) return kiln_errorf(KILN_LIMIT_EXCEEDED, "too large");
         view->data = kiln_arena_array(&c->arena, kiln_view_size(view), 1);
         if (!view->data) return kiln_out_of_memory();
         fill_with_noise(view, i);
     }
-    KILN_TRY(kiln_executor_run(executor, &(kiln_run){c->inputs, c->outputs, NULL, longest_run}));
+    KILN_TRY(run(c, executor, c->inputs, c->outputs));
     for (size_t i = 0; i < c->batched->outputs.count; i++) {
         kiln_view *view = &c->outputs[i].view;
         view->data = kiln_arena_copy(&c->arena, view->data, kiln_view_size(view));
@@ -103,7 +112,7 @@ static kiln_error *compare_sample(check *c, kiln_executor *executor, int sample)
         view->shape.dims[0] = 1;
         view->data = (char *)view->data + (size_t)sample * kiln_view_size(view);
     }
-    KILN_TRY(kiln_executor_run(executor, &(kiln_run){inputs, outputs, NULL, longest_run}));
+    KILN_TRY(run(c, executor, inputs, outputs));
     for (size_t i = 0; i < output_count; i++) {
         if (matches_sample(&c->outputs[i].view, sample, &outputs[i].view)) continue;
         return kiln_errorf(KILN_INTERNAL_ERROR,
@@ -137,13 +146,16 @@ static kiln_error *compare(check *c) {
 kiln_error *kiln_check_rebatching(const kiln_graph *single, const kiln_graph *batched,
                                   const kiln_log *log) {
     kiln_logf(log, KILN_LOG_PROGRESS, "checking the open batch against single runs");
-    check c = {.single = single, .batched = batched};
+    check c = {
+        .single = single, .batched = batched, .most_memory = kiln_folded_limit(&single->limits)};
     kiln_error *error = compare(&c);
     kiln_arena_free(&c.arena);
     kiln_status status = kiln_error_status(error);
-    if (status != KILN_INVALID_ARGUMENT && status != KILN_CANCELLED) return error;
+    bool is_large = status == KILN_LIMIT_EXCEEDED;
+    if (status != KILN_INVALID_ARGUMENT && status != KILN_CANCELLED && !is_large) return error;
     kiln_logf(log, KILN_LOG_NOTICE, "the open batch could not be checked against single runs: %s",
-              kiln_error_message(error));
+              is_large ? "that takes more memory than --max-folded allows"
+                       : kiln_error_message(error));
     kiln_error_free(error);
     return NULL;
 }

@@ -41,6 +41,9 @@ static void write_options(kiln_text *out, const kiln_build_options *options) {
     }
     kiln_text_append(out, &options->default_range, sizeof options->default_range);
     kiln_write_varint(out, options->unoptimized);
+    kiln_write_varint(out, options->max_folded);
+    kiln_write_varint(out, (uint64_t)options->max_nodes);
+    kiln_write_varint(out, (uint64_t)options->max_nesting);
     kiln_write_varint(out, options->more_profile_count);
     for (size_t i = 0; i < options->more_profile_count; i++)
         write_list(out, &options->more_profiles[i]);
@@ -106,14 +109,18 @@ static kiln_error *read_options(recipe *r, kiln_bytes *in) {
     kiln_bytes range;
     if (!kiln_read_span(in, sizeof r->options.default_range, &range)) return damaged();
     memcpy(&r->options.default_range, range.data, range.size);
-    uint64_t unoptimized, count;
-    if (!kiln_read_varint(in, &unoptimized) || !kiln_read_varint(in, &count) || count > in->size) {
+    uint64_t unoptimized, nodes, nesting, count;
+    if (!kiln_read_varint(in, &unoptimized) || !kiln_read_varint(in, &r->options.max_folded) ||
+        !kiln_read_varint(in, &nodes) || !kiln_read_varint(in, &nesting) ||
+        !kiln_read_varint(in, &count) || count > in->size) {
         return damaged();
     }
     kiln_strings *profiles = KILN_NEW(&r->arena, kiln_strings, count);
     if (!profiles) return kiln_out_of_memory();
     for (size_t i = 0; i < count; i++) KILN_TRY(read_list(&r->arena, in, &profiles[i]));
     r->options.unoptimized = unoptimized;
+    r->options.max_nodes = (int32_t)nodes;
+    r->options.max_nesting = (int32_t)nesting;
     r->options.more_profiles = profiles;
     r->options.more_profile_count = count;
     return NULL;

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "base/integer.h"
+#include "base/poison.h"
 #include "base/text.h"
 
 enum { GRAIN = 16, SMALLEST_BLOCK = 4 << 10, LARGEST_BLOCK = 1 << 20 };
@@ -26,17 +27,20 @@ static char *add_block(kiln_arena *arena, size_t size) {
 void *kiln_arena_array(kiln_arena *arena, size_t count, size_t size) {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 4) return NULL;
-    bytes = kiln_round_up(bytes ? bytes : 1, GRAIN);
+    const size_t asked = bytes;
+    bytes = kiln_round_up((bytes ? bytes : 1) + KILN_POISON_GAP, GRAIN);
     if (bytes > arena->left) {
         size_t block_size =
             (size_t)kiln_min(kiln_max((int64_t)arena->total, SMALLEST_BLOCK), LARGEST_BLOCK);
-        if (bytes > block_size / 4) return add_block(arena, bytes);
+        if (bytes > block_size / 4) return add_block(arena, asked);
         char *block = add_block(arena, block_size);
         if (!block) return NULL;
+        kiln_poison(block, block_size);
         arena->next = block;
         arena->left = block_size;
     }
     void *memory = arena->next;
+    kiln_unpoison(memory, asked);
     arena->next += bytes;
     arena->left -= bytes;
     return memory;

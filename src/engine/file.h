@@ -22,7 +22,7 @@ bool kiln_engine_file_has_magic(kiln_bytes file);
 /* Fails, with the way out, if the file is one of NVIDIA's engines. */
 KILN_MUST_USE kiln_error *kiln_refuse_tensorrt_engine(kiln_bytes file);
 
-/* Checks every section but the weights, which it does not touch. `file` is aligned to
+/* Checks everything but the large weights, which it does not touch. `file` is aligned to
  * KILN_ALIGNMENT and outlives the contents; the caller destroys the graph, on failure too. */
 KILN_MUST_USE kiln_error *kiln_engine_file_read(kiln_bytes file, kiln_engine_contents *out);
 KILN_MUST_USE kiln_error *kiln_engine_file_check_weights(const kiln_engine_contents *contents);

@@ -137,7 +137,7 @@ static void read_input(reader *r) {
 static void read_nodes(reader *r, kiln_region *region);
 
 static void read_region(reader *r, kiln_node *owner) {
-    if (!require(r, owner->parent->depth + 1 < KILN_MAX_REGION_DEPTH)) return;
+    if (!require(r, owner->parent->depth < KILN_MOST_NESTING)) return;
     kiln_region *region = kiln_region_create(r->graph, owner->parent);
     if (!allocated(r, region)) return;
     region->owner = owner;

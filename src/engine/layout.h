@@ -8,6 +8,8 @@
 #define KILN_FILE_MAGIC "\x89KILN\r\n\x1a"
 
 enum { KILN_FILE_VERSION = 1, KILN_SECTION_VERSION = 1, KILN_SECTION_REQUIRED = 1 };
+/* Weights of up to this many bytes hold the shapes that opening reads, so opening checks them. */
+enum { KILN_LARGEST_SMALL_WEIGHT = 512 };
 
 typedef struct kiln_file_prefix {
     char magic[8];

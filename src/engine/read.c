@@ -16,6 +16,10 @@ static kiln_error *damaged(const char *part) {
     return kiln_errorf(KILN_INVALID_ENGINE, "the engine's %s is damaged" WAY_OUT, part);
 }
 
+static kiln_error *damaged_weights(void) {
+    return kiln_errorf(KILN_INVALID_ENGINE, "the engine's weights are damaged" WAY_OUT);
+}
+
 static kiln_error *too_new(const char *part, unsigned version) {
     return kiln_errorf(KILN_INVALID_ENGINE,
                        "the engine's %s (version %u) is from a later Kiln; upgrade Kiln, or build "
@@ -133,12 +137,14 @@ static kiln_error *read_target(kiln_bytes in, kiln_engine_contents *out) {
 }
 
 static kiln_error *read_graph(kiln_bytes table, kiln_bytes graph_bytes, kiln_engine_contents *out) {
-    uint64_t count, offset, size;
-    if (!kiln_read_varint(&table, &count) || count > table.size) {
+    uint64_t small_crc, count, offset, size;
+    if (!kiln_read_varint(&table, &small_crc) || !kiln_read_varint(&table, &count) ||
+        count > table.size) {
         return damaged(section_name(KILN_SECTION_TABLE));
     }
     kiln_weight **weights = KILN_NEW(&out->graph->arena, kiln_weight *, count);
     if (!weights) return kiln_out_of_memory();
+    uint32_t crc = 0;
     for (size_t i = 0; i < count; i++) {
         if (!kiln_read_varint(&table, &offset) || !kiln_read_varint(&table, &size) ||
             offset % KILN_ALIGNMENT || offset > out->weights.size ||
@@ -146,15 +152,13 @@ static kiln_error *read_graph(kiln_bytes table, kiln_bytes graph_bytes, kiln_eng
             return damaged(section_name(KILN_SECTION_TABLE));
         }
         kiln_bytes bytes = {out->weights.data + offset, size};
+        if (size <= KILN_LARGEST_SMALL_WEIGHT) crc = kiln_crc32c(crc, bytes.data, size);
         weights[i] = kiln_graph_add_stored_weight(out->graph, bytes);
         if (!weights[i]) return kiln_out_of_memory();
     }
-    kiln_error *error = kiln_graph_decode(graph_bytes, weights, count, out->graph);
-    /* Shapes are stored among the weights, so a fault there shows here first. */
-    kiln_error *cause = error ? kiln_engine_file_check_weights(out) : NULL;
-    if (!cause) return kiln_error_note(error, "cannot read the engine's graph");
-    kiln_error_free(error);
-    return cause;
+    if (crc != small_crc) return damaged_weights();
+    return kiln_error_note(kiln_graph_decode(graph_bytes, weights, count, out->graph),
+                           "cannot read the engine's graph");
 }
 
 kiln_error *kiln_engine_file_read(kiln_bytes file, kiln_engine_contents *out) {
@@ -170,8 +174,6 @@ kiln_error *kiln_engine_file_read(kiln_bytes file, kiln_engine_contents *out) {
 }
 
 kiln_error *kiln_engine_file_check_weights(const kiln_engine_contents *contents) {
-    if (kiln_crc32c(0, contents->weights.data, contents->weights.size) == contents->weights_crc) {
-        return NULL;
-    }
-    return kiln_errorf(KILN_INVALID_ENGINE, "the engine's weights are damaged" WAY_OUT);
+    uint32_t crc = kiln_crc32c(0, contents->weights.data, contents->weights.size);
+    return crc == contents->weights_crc ? NULL : damaged_weights();
 }

@@ -10,7 +10,8 @@
 #include "engine/layout.h"
 #include "kiln/kiln.h"
 
-enum { PAGE = 4096, LARGEST_READ_ON_OPENING = 8 * KILN_SMALL_COUNT };
+enum { PAGE = 4096 };
+_Static_assert(8 * KILN_SMALL_COUNT <= KILN_LARGEST_SMALL_WEIGHT, "opening reads small tensors");
 
 typedef struct draft {
     kiln_arena arena;
@@ -35,12 +36,12 @@ static kiln_error *pad_to(draft *d, size_t alignment) {
     return append(d, zeroes, kiln_round_up(d->size, alignment) - d->size);
 }
 
-/* Adds the weights on one side of LARGEST_READ_ON_OPENING, in the order of their first use. */
+/* Adds the weights on one side of KILN_LARGEST_SMALL_WEIGHT, in the order of their first use. */
 static kiln_error *list_weights(draft *d, const kiln_graph *graph, bool small, uint32_t *numbers) {
     for (const kiln_node *node = graph->main->first; node; node = kiln_graph_walk_next(node)) {
         for (int i = 0; i < node->input_count; i++) {
             const kiln_weight *weight = node->inputs[i] ? node->inputs[i]->weight : NULL;
-            if (!weight || (weight->size <= LARGEST_READ_ON_OPENING) != small) continue;
+            if (!weight || (weight->size <= KILN_LARGEST_SMALL_WEIGHT) != small) continue;
             uint32_t number = numbers[weight->id];
             if (number < d->weights.count && d->weights.at[number] == weight) continue;
             numbers[weight->id] = (uint32_t)d->weights.count;
@@ -54,6 +55,11 @@ static kiln_error *encode_sections(draft *d, const kiln_engine_contents *content
     uint32_t *numbers = KILN_NEW(&d->arena, uint32_t, contents->graph->weight_count);
     if (!numbers) return kiln_out_of_memory();
     KILN_TRY(list_weights(d, contents->graph, true, numbers));
+    uint32_t crc = 0;
+    for (size_t i = 0; i < d->weights.count; i++) {
+        crc = kiln_crc32c(crc, d->weights.at[i]->data, d->weights.at[i]->size);
+    }
+    kiln_write_varint(&d->table, crc);
     KILN_TRY(list_weights(d, contents->graph, false, numbers));
     kiln_write_varint(&d->table, d->weights.count);
     size_t offset = 0;

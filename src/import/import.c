@@ -6,6 +6,7 @@
 #include "import/uff/uff.h"
 
 kiln_error *kiln_import(kiln_import_request *request, kiln_graph *graph) {
+    graph->limits = request->limits;
     if (request->path && !request->bytes.data) {
         const char *given = request->path;
         KILN_TRY(kiln_tf_locate(&request->arena, given, &request->path));

@@ -139,8 +139,8 @@ static kiln_error *fix_input(kiln_graph *graph, kiln_type type, const kiln_shape
     }
     kiln_view view = {.dtype = type.dtype};
     kiln_type_is_static(&type, &view.shape);
-    view.data = kiln_aligned_alloc(kiln_view_size(&view));
-    kiln_error *error = view.data ? parse_elements(text, given, &view) : kiln_out_of_memory();
+    KILN_TRY(kiln_graph_allocate_folded(graph, &view));
+    kiln_error *error = parse_elements(text, given, &view);
     if (!error) return kiln_graph_constant(graph, &view, KILN_PACKING_PLAIN, KILN_TAKE, out_value);
     free(view.data);
     return error;

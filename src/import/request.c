@@ -86,12 +86,16 @@ kiln_error *kiln_import_request_init(kiln_import_request *request,
         .cuts = options->cuts,
         .signature = options->signature,
         .tags = options->tags,
-        .max_folded = options->max_folded,
-        .max_nodes = options->max_nodes,
+        .limits = {options->max_folded, options->max_nodes, options->max_nesting},
     };
     kiln_error *error = NULL;
     if (options->max_nodes < 0)
         error = kiln_errorf(KILN_INVALID_ARGUMENT, "--max-nodes cannot be negative");
+    if (options->max_nesting < 0 || options->max_nesting > KILN_MOST_NESTING) {
+        error = kiln_error_join(error, kiln_errorf(KILN_INVALID_ARGUMENT,
+                                                   "--max-nesting must be from 1 to %d",
+                                                   KILN_MOST_NESTING));
+    }
     for (size_t i = 0; i < options->shapes.count; i++) {
         error = kiln_error_join(error, add_shape(request, options->shapes.at[i]));
     }
@@ -104,26 +108,6 @@ kiln_error *kiln_import_request_init(kiln_import_request *request,
 void kiln_import_request_free(kiln_import_request *request) {
     kiln_arena_free(&request->arena);
     *request = (kiln_import_request){0};
-}
-
-kiln_error *kiln_import_check_node_count(const kiln_import_request *request, size_t count) {
-    size_t limit = request->max_nodes ? (size_t)request->max_nodes : (size_t)1 << 22;
-    if (count <= limit) return NULL;
-    return kiln_errorf(
-        KILN_LIMIT_EXCEEDED,
-        "with its functions and branches written out, the model has more than %zu nodes; "
-        "--max-nodes raises the limit",
-        limit);
-}
-
-kiln_error *kiln_import_add_folded(kiln_import_request *request, uint64_t bytes) {
-    uint64_t limit = request->max_folded ? request->max_folded : (uint64_t)4 << 30;
-    request->folded_bytes += bytes;
-    if (request->folded_bytes <= limit) return NULL;
-    return kiln_errorf(KILN_LIMIT_EXCEEDED,
-                       "the model's constants expand to at least %s, and the limit is %s; "
-                       "--max-folded raises it",
-                       kiln_size_label(request->folded_bytes).text, kiln_size_label(limit).text);
 }
 
 kiln_error *kiln_import_check_names(const kiln_import_request *request) {

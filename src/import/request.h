@@ -36,8 +36,7 @@ typedef struct kiln_import_request {
     const char *signature, *tags;
     KILN_VEC(kiln_shape_request) shapes;
     KILN_VEC(kiln_constant_request) constants;
-    uint64_t max_folded; /* 0 is the default, as for `max_nodes`. */
-    int32_t max_nodes;
+    kiln_limits limits;
     struct kiln_outline *outline; /* If set, it is filled instead of the graph. */
 
     /* Filled by the import, as far as it got. */
@@ -46,19 +45,12 @@ typedef struct kiln_import_request {
     kiln_map operator_positions;
     KILN_VEC(const char *) input_names; /* Fixed ones included. */
     KILN_VEC(size_t) rebatched_inputs;  /* Graph inputs with a range on a batch fixed at 1. */
-    uint64_t folded_bytes;
 } kiln_import_request;
 
 /* Parses the options' shapes and constants; reports all their mistakes together. */
 KILN_MUST_USE kiln_error *kiln_import_request_init(kiln_import_request *request,
                                                    const kiln_build_options *options);
 void kiln_import_request_free(kiln_import_request *request);
-
-/* Nested functions can multiply a small file's nodes, and a sparse tensor its bytes, without bound.
- * Each of these fails with the flag that raises its limit. */
-KILN_MUST_USE kiln_error *kiln_import_check_node_count(const kiln_import_request *request,
-                                                       size_t count);
-KILN_MUST_USE kiln_error *kiln_import_add_folded(kiln_import_request *request, uint64_t bytes);
 
 /* An input as the model declares it. */
 typedef struct kiln_input_declaration {

@@ -5,10 +5,7 @@
 #include "ir/infer.h"
 
 static kiln_error *add_region(kiln_node *owner, int index) {
-    if (owner->parent->depth + 1 >= KILN_MAX_REGION_DEPTH) {
-        return kiln_errorf(KILN_UNSUPPORTED, "control flow nests more than %d deep",
-                           KILN_MAX_REGION_DEPTH - 1);
-    }
+    KILN_TRY(kiln_check_nesting(&owner->parent->graph->limits, owner->parent->depth + 1));
     kiln_region *region = kiln_region_create(owner->parent->graph, owner->parent);
     if (!region) return kiln_out_of_memory();
     region->owner = owner;

@@ -9,8 +9,9 @@ const kiln_op_def kiln_op_if = {.id = KILN_OP_IF, .name = "If", .inputs = {.min 
 const kiln_op_def kiln_op_loop = {
     .id = KILN_OP_LOOP, .name = "Loop", .inputs = {.max = KILN_ANY_COUNT, .fixed = 2}};
 
-/* Each level of nesting multiplies the passes over the innermost body, so both are bounded. */
-enum { MOST_NESTED_LOOPS = 8, MOST_GRADUAL_PASSES = 4 };
+/* Each level of nesting multiplies the passes over the innermost body, so those of one loop are
+ * bounded, and so are those of all the loops inside an outermost one. */
+enum { MOST_GRADUAL_PASSES = 4, MOST_NESTED_PASSES = 1 << 13 };
 
 static kiln_error *check_scalar(const kiln_value *value, kiln_dtype dtype, const char *what) {
     if (!value || (value->type.dtype == dtype && !value->type.rank && !value->type.is_list)) {
@@ -92,6 +93,10 @@ static kiln_error *settle(kiln_node *node, kiln_loop_pass_fn *pass, void *user, 
         if (passes > 2 * MOST_GRADUAL_PASSES) {
             return kiln_errorf(KILN_UNSUPPORTED, "the ranks of its lists do not settle");
         }
+        if (++node->parent->graph->loop_passes > MOST_NESTED_PASSES) {
+            return kiln_errorf(KILN_UNSUPPORTED,
+                               "too many nested loops change the sizes of what they carry");
+        }
         kiln_region *body;
         changed = false;
         KILN_TRY(pass(user, carried, &body));
@@ -101,29 +106,22 @@ static kiln_error *settle(kiln_node *node, kiln_loop_pass_fn *pass, void *user, 
     return NULL;
 }
 
-static int loops_around(const kiln_node *node) {
-    int count = 0;
-    for (const kiln_region *region = node->parent; region->parent; region = region->parent) {
-        count += region->params.count > 0;
-    }
-    return count;
-}
-
 kiln_error *kiln_loop_settle(kiln_node *node, kiln_loop_pass_fn *pass, void *user) {
     KILN_TRY(check_scalar(node->inputs[0], KILN_I64, "trip limit"));
     KILN_TRY(check_scalar(node->inputs[1], KILN_BOOL, "condition"));
-    if (loops_around(node) >= MOST_NESTED_LOOPS) {
-        return kiln_errorf(KILN_UNSUPPORTED, "loops nest more than %d deep", MOST_NESTED_LOOPS);
-    }
     kiln_type *carried = calloc((size_t)node->output_count + 1, sizeof *carried);
     if (!carried) return kiln_out_of_memory();
+    kiln_graph *graph = node->parent->graph;
+    if (!graph->loops_settling++) graph->loop_passes = 0;
     kiln_error *error = settle(node, pass, user, carried, false);
     /* The initial sizes may be ones at which a part of the body never runs. */
-    if (error && kiln_error_status(error) != KILN_OUT_OF_MEMORY) {
+    kiln_status status = kiln_error_status(error);
+    if (error && status != KILN_OUT_OF_MEMORY && status != KILN_LIMIT_EXCEEDED) {
         kiln_error *second = settle(node, pass, user, carried, true);
         kiln_error_free(second ? second : error);
         if (!second) error = NULL;
     }
+    graph->loops_settling--;
     free(carried);
     return error;
 }

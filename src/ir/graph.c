@@ -17,6 +17,7 @@ kiln_error *kiln_graph_create(kiln_graph **out_graph) {
         kiln_graph_destroy(graph);
         return kiln_out_of_memory();
     }
+    graph->limits = (kiln_limits){.nodes = INT32_MAX, .nesting = KILN_MOST_NESTING};
     graph->placeholder->type.dtype = KILN_F32;
     *out_graph = graph;
     return NULL;

@@ -2,6 +2,7 @@
 #ifndef KILN_IR_GRAPH_H
 #define KILN_IR_GRAPH_H
 
+#include "ir/limits.h"
 #include "ir/op.h"
 #include "ir/weight.h"
 
@@ -9,8 +10,6 @@ typedef struct kiln_graph kiln_graph;
 typedef struct kiln_region kiln_region;
 typedef struct kiln_node kiln_node;
 typedef struct kiln_value kiln_value;
-
-enum { KILN_MAX_REGION_DEPTH = 24 };
 
 /* Input `index` of `node`. */
 typedef struct kiln_use {
@@ -98,7 +97,10 @@ struct kiln_graph {
     kiln_map symbols_by_name;
     KILN_VEC(kiln_bytes) mappings;
     uint32_t value_count, node_count, weight_count; /* Ids handed out, removed ones included. */
-    kiln_value *placeholder;                        /* What a failed builder returns. */
+    kiln_limits limits;
+    uint64_t folded_bytes;           /* Counted against those. */
+    int loops_settling, loop_passes; /* While kiln_loop_settle() runs. */
+    kiln_value *placeholder;         /* What a failed builder returns. */
 };
 
 #define KILN_EACH_NODE(node, region)                                                               \

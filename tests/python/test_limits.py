@@ -7,6 +7,7 @@ import threading
 import numpy as np
 import pytest
 from onnx import helper, numpy_helper
+from tests.fuzz.cases import encode
 
 import tensorkiln
 from support import make_graph, make_model, node
@@ -110,12 +111,77 @@ def test_a_sparse_constant_cannot_expand_without_bound():
     assert engine.run(np.int64([1]))["y"] == 5
 
 
-def test_rank_and_nesting_are_bounded():
-    with pytest.raises(tensorkiln.UnsupportedError, match="12"):
+def test_rank_is_bounded():
+    with pytest.raises(tensorkiln.UnsupportedError, match="more than 12 axes"):
         tensorkiln.build(make_model([node("Neg", "x", "y")], {"x": [1] * 13}, "y"), device="cpu")
-    inner, flat = node("Neg", "x", "y0"), make_graph([node("Abs", "x", "z")], {}, "z")
-    for level in range(26):
-        branch = make_graph([inner], {}, f"y{level}")
-        inner = node("If", "c", f"y{level + 1}", then_branch=branch, else_branch=flat)
-    with pytest.raises(tensorkiln.KilnError, match="deep"):
-        tensorkiln.build(make_model([inner], {"x": [1], "c": np.True_}, "y26"), device="cpu")
+
+
+def nested_branches(depth):
+    """As bytes, since protobuf's own libraries stop at about 32 graphs in one another."""
+    flat = make_graph([node("Abs", "x", "z")], {}, "z")
+    inner = node("Neg", "x", "y0").SerializeToString()
+    for level in range(depth):
+        branch = make_graph([], {}, f"y{level}").SerializeToString() + encode({1: inner})
+        outer = node("If", "c", f"y{level + 1}", else_branch=flat).SerializeToString()
+        inner = outer + encode({5: encode({1: "then_branch", 6: branch, 20: 5})})
+    rest = make_model([], {"x": [1], "c": np.True_}, f"y{depth}")
+    return rest.SerializeToString() + encode({7: encode({1: inner})})
+
+
+def test_nesting_is_bounded_and_the_bound_can_be_raised(tmp_path):
+    tensorkiln.build(nested_branches(64), device="cpu")
+    with pytest.raises(tensorkiln.LimitError, match="more than 64 deep; --max-nesting"):
+        tensorkiln.build(nested_branches(65), device="cpu")
+    with pytest.raises(tensorkiln.LimitError, match="more than 256 deep"):
+        tensorkiln.build(nested_branches(2000), device="cpu", max_nesting=256)
+    with pytest.raises(tensorkiln.ArgumentError, match="from 1 to 256"):
+        tensorkiln.build(nested_branches(1), device="cpu", max_nesting=257)
+    tensorkiln.build(nested_branches(256), device="cpu", max_nesting=256).save(tmp_path / "deep")
+    assert tensorkiln.load(tmp_path / "deep").run({"x": np.float32([2]), "c": np.True_}) == {
+        "y256": -2
+    }
+
+
+def test_a_refit_keeps_raised_limits():
+    engine = tensorkiln.build(nested_branches(70), device="cpu", max_nesting=70, refittable=True)
+    assert engine.refit({}).run({"x": np.float32([2]), "c": np.True_}) == {"y70": -2}
+
+
+def test_a_deep_case_statement_from_tensorflow():
+    from tf_support import compare, tf, v1
+
+    def choose(x):
+        return v1.case([(x[0] < i, lambda i=i: x * i) for i in range(40)], lambda: tf.abs(x))
+
+    compare(choose, [np.float32([37.5])], [np.float32([99])])
+    with pytest.raises(tensorkiln.LimitError, match="--max-nesting"):
+        compare(choose, [np.float32([1])], max_nesting=30)
+
+
+def nested_loops(depth, op):
+    inner = node(op, "x0 other", "y0")
+    for level in range(depth):
+        arguments = {f"i{level}": np.int64(0), f"go{level}": np.True_, f"x{level}": None}
+        body = make_graph([inner], arguments, f"go{level} y{level}")
+        inner = node("Loop", ["n", "", f"x{level + 1}"], f"y{level + 1}", body=body)
+    return make_model([inner], {f"x{depth}": [2], "n": np.int64(1), "other": [2, 2]}, f"y{depth}")
+
+
+def test_a_fault_deep_inside_loops_is_not_sought_again_at_each_level():
+    feeds = {"x28": np.float32([1, 2]), "n": np.int64(1), "other": np.float32([[0, 1], [1, 0]])}
+    engine = tensorkiln.build(nested_loops(28, "MatMul"), device="cpu")
+    assert engine.run(feeds)["y28"].tolist() == [2, 1]
+    with pytest.raises(tensorkiln.KilnError, match="same type and rank"):
+        tensorkiln.build(nested_loops(28, "Add"), device="cpu")
+
+
+def test_a_fixed_input_counts_as_folded():
+    model = make_model([node("Add", "x k", "y")], {"x": [1], "k": [2**20, 2**20]}, "y")
+    with pytest.raises(tensorkiln.LimitError, match="--max-folded"):
+        tensorkiln.build(model, device="cpu", constants={"k": 1})
+
+
+def test_a_model_too_large_to_try_is_rebatched_with_a_notice():
+    model = make_model([node("Neg", "x", "y")], {"x": [1, 2**40]}, "y")
+    with pytest.warns(tensorkiln.KilnWarning, match="could not be checked.*--max-folded"):
+        tensorkiln.build(model, device="cpu", shapes={"x": f"1..4x{2**40}"})

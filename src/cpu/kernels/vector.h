@@ -24,11 +24,16 @@
 #include "base/integer.h"
 #include "cpu/kernels/kernels.h"
 
-/* Arguments that are constant at the call specialise the body, and arrays stay in registers. */
+/* Arguments that are constant at the call specialise the body, and arrays stay in registers. With
+ * the sanitizers' checks in every copy, that would take minutes to compile. */
+#if defined(KILN_SANITIZE)
+#define INLINE static inline __attribute__((unused))
+#define UNROLL
+#elif defined(__clang__)
 #define INLINE static inline __attribute__((always_inline))
-#if defined(__clang__)
 #define UNROLL _Pragma("unroll")
 #else
+#define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 32")
 #endif
 

@@ -146,7 +146,8 @@ static void apply_to_samples(const void *argument, kiln_range samples, int threa
     for (int64_t sample = samples.first; sample < samples.end; sample++) {
         const int64_t length =
             lengths->dtype
-                ? kiln_min(kiln_load_int(lengths->dtype, lengths->data, sample), r->steps)
+                ? kiln_min(kiln_max(kiln_load_int(lengths->dtype, lengths->data, sample), 0),
+                           r->steps)
                 : r->steps;
         const bool is_over = p->step >= length,
                    reverses = !is_over && ((const kiln_rnn_attrs *)job->attrs)->reverse;

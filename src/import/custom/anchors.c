@@ -1,5 +1,6 @@
 /* GridAnchor_TRT and FlattenConcat_TRT, which prepare the operands of an SSD's NMS. */
 #include "import/custom/builtin.h"
+#include "ir/constant.h"
 
 enum { MOST_RATIOS = 32, FIRST_LAYER_BOXES = 3, LARGEST_MAP = 2048 };
 
@@ -33,8 +34,9 @@ static cell cell_of(const kiln_custom_call *c, int layer, int layer_count) {
 static kiln_value *emit_layer(const kiln_custom_call *c, const cell *boxes, int height, int width) {
     int64_t count = (int64_t)height * width * boxes->count;
     kiln_view view = {KILN_F32, {4, {1, 2, 4 * count, 1}}};
-    float *corners = view.data = kiln_aligned_alloc(kiln_view_size(&view));
-    if (!corners) return kiln_builder_fail(c->b, kiln_out_of_memory());
+    kiln_error *error = kiln_graph_allocate_folded(c->b->graph, &view);
+    if (error) return kiln_builder_fail(c->b, error);
+    float *corners = view.data;
     double variances[4];
     for (size_t k = 0; k < 4; k++) variances[k] = kiln_custom_element(c, "variance", k, NAN);
     for (int64_t i = 0; i < count; i++) {

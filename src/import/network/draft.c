@@ -52,6 +52,7 @@ static kiln_error *start_draft(kiln_network *network) {
     kiln_onnx_importer *importer = &d->importer;
     importer->request = &d->request;
     KILN_TRY(kiln_graph_create(&importer->graph));
+    importer->graph->limits = d->request.limits;
     importer->tensors = (kiln_onnx_tensor_reader){&importer->arena, importer->graph, &d->request};
     d->request.path = network->path;
     KILN_TRY(read_parts(network, KILN_ENCODE_INPUTS));

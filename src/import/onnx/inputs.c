@@ -26,7 +26,7 @@ static bool is_anonymous(const char *dim_name) {
 
 static kiln_error *declare(const kiln_onnx_value_info *info, kiln_input_declaration *out) {
     if (info->has_too_many_axes) {
-        return kiln_errorf(KILN_UNSUPPORTED, "it has more than %d axes", KILN_MAX_RANK);
+        return kiln_too_many_axes();
     }
     if (info->container) {
         return kiln_errorf(KILN_UNSUPPORTED,
@@ -58,10 +58,10 @@ static bool infer_type(const kiln_import_request *request, const char *name, kil
     kiln_import_request upstream = {.path = request->path,
                                     .bytes = request->bytes,
                                     .outputs = {&name, 1},
-                                    .max_folded = request->max_folded,
-                                    .max_nodes = request->max_nodes};
+                                    .limits = request->limits};
     kiln_graph *graph = NULL;
     kiln_error *error = kiln_graph_create(&graph);
+    if (!error) graph->limits = request->limits;
     if (!error) error = kiln_onnx_import(&upstream, graph);
     bool is_inferred = !error;
     if (is_inferred) {

@@ -4,8 +4,7 @@
 #include <string.h>
 
 #include "base/protobuf.h"
-
-enum { MAX_NESTING = 32 };
+#include "ir/limits.h"
 
 /* Keeps its first error, after which no more fields are read. */
 typedef struct parser {
@@ -139,10 +138,8 @@ static void parse_numbers(parser *p, kiln_bytes bytes, kiln_pb_wire wire, kiln_o
 static void parse_graph(parser *p, kiln_bytes bytes, kiln_onnx_graph *graph);
 
 static kiln_onnx_graph *parse_inner_graph(parser *p, kiln_bytes bytes) {
-    if (p->nesting == MAX_NESTING) {
-        p->error = kiln_errorf(KILN_UNSUPPORTED, "graphs are nested more than %d deep", p->nesting);
-        return NULL;
-    }
+    p->error = kiln_check_nesting(&(kiln_limits){.nesting = KILN_MOST_NESTING}, p->nesting + 1);
+    if (p->error) return NULL;
     kiln_onnx_graph *graph = KILN_NEW(p->arena, kiln_onnx_graph, 1);
     check_memory(p, graph);
     p->nesting++;

@@ -183,9 +183,7 @@ static kiln_error *list_input(scope *s, size_t position) {
 }
 
 static kiln_error *list_graph(scope *s) {
-    if (s->depth > 2 * KILN_MAX_REGION_DEPTH) {
-        return kiln_errorf(KILN_LIMIT_EXCEEDED, "its graphs and functions are nested too deeply");
-    }
+    KILN_TRY(kiln_check_nesting(&(kiln_limits){.nesting = KILN_MOST_NESTING}, s->depth));
     for (size_t i = 0; i < s->graph->inputs.count; i++) KILN_TRY(list_input(s, i));
     size_t first = s->outline->nodes.count;
     for (size_t i = 0; i < s->graph->nodes.count; i++) {

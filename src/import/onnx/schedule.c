@@ -4,8 +4,6 @@
 
 #include "import/onnx/rule.h"
 
-enum { MAX_DEPTH = 64 };
-
 /* A node whose reads are being followed. */
 typedef struct visit {
     kiln_onnx_node *node;
@@ -66,7 +64,7 @@ static kiln_error *examine(scheduler *s, kiln_onnx_node *node) {
         KILN_TRY(add_reads(s, node, &inner->captures));
         s->graph->inlined_size += inner->inlined_size;
     }
-    return kiln_import_check_node_count(s->importer->request, ++s->graph->inlined_size);
+    return kiln_check_node_count(&s->importer->request->limits, ++s->graph->inlined_size);
 }
 
 static kiln_error *mark_given(scheduler *s, const char *name) {
@@ -186,9 +184,7 @@ static kiln_error *schedule_graph(kiln_onnx_importer *importer, kiln_onnx_graph 
 }
 
 static kiln_error *schedule_inner_graph(kiln_onnx_importer *importer, kiln_onnx_graph *graph) {
-    if (importer->depth == MAX_DEPTH) {
-        return kiln_errorf(KILN_UNSUPPORTED, "functions are nested more than %d deep", MAX_DEPTH);
-    }
+    KILN_TRY(kiln_check_nesting(&importer->request->limits, importer->depth + 1));
     for (size_t i = 0; i < graph->outputs.count; i++) {
         KILN_TRY_PUSH(&importer->arena, &graph->results, graph->outputs.at[i].name);
     }

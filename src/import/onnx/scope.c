@@ -4,7 +4,7 @@
 #include "import/onnx/rule.h"
 
 /* A region is imported again until its types settle. */
-enum { STEPS_PER_NODE = 4, MAX_DEPTH = 128 };
+enum { STEPS_PER_NODE = 4 };
 
 kiln_onnx_scope kiln_onnx_inner_scope(kiln_onnx_scope *parent, const kiln_onnx_graph *graph) {
     return (kiln_onnx_scope){.importer = parent->importer,
@@ -106,10 +106,10 @@ static kiln_error *bind_outputs(const kiln_onnx_call *c) {
 static kiln_error *import_call(kiln_onnx_call *c) {
     const kiln_onnx_node *node = c->node;
     kiln_onnx_importer *importer = c->scope->importer;
-    KILN_TRY(kiln_import_check_node_count(importer->request, ++importer->steps / STEPS_PER_NODE));
-    if (importer->depth > MAX_DEPTH || node->inputs.count >= KILN_ANY_COUNT ||
-        node->outputs.count >= KILN_ANY_COUNT) {
-        return kiln_errorf(KILN_LIMIT_EXCEEDED, "the model is too large or too deeply nested");
+    KILN_TRY(kiln_check_node_count(&importer->request->limits, ++importer->steps / STEPS_PER_NODE));
+    KILN_TRY(kiln_check_nesting(&importer->request->limits, importer->depth));
+    if (node->inputs.count >= KILN_ANY_COUNT || node->outputs.count >= KILN_ANY_COUNT) {
+        return kiln_errorf(KILN_UNSUPPORTED, "it has %d or more inputs or outputs", KILN_ANY_COUNT);
     }
     c->input_count = (int)node->inputs.count;
     c->output_count = (int)node->outputs.count;

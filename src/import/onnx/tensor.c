@@ -76,7 +76,7 @@ static kiln_error *append_dims(kiln_bytes bytes, kiln_shape *shape) {
     uint64_t size;
     while (kiln_pb_next_scalar(&cursor, KILN_PB_VARINT, &size)) {
         if (shape->rank == KILN_MAX_RANK) {
-            return kiln_errorf(KILN_UNSUPPORTED, "it has more than %d axes", KILN_MAX_RANK);
+            return kiln_too_many_axes();
         }
         shape->dims[shape->rank++] = (int64_t)size;
     }
@@ -232,9 +232,7 @@ static kiln_error *read_sparse(kiln_onnx_tensor_reader *reader, kiln_bytes messa
     }
     if (cursor.damaged || !values || !indices) return kiln_onnx_damaged("a sparse tensor");
     dense.dtype = values->type.dtype;
-    KILN_TRY(kiln_import_add_folded(reader->request, kiln_view_size(&dense)));
-    dense.data = kiln_aligned_alloc(kiln_view_size(&dense));
-    if (!dense.data) return kiln_out_of_memory();
+    KILN_TRY(kiln_graph_allocate_folded(reader->graph, &dense));
     kiln_view value_view = kiln_constant_view(values), index_view = kiln_constant_view(indices);
     if (!scatter(&value_view, &index_view, &dense)) {
         free(dense.data);

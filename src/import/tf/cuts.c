@@ -17,9 +17,10 @@ static bool decodes_pictures(const kiln_tf_node *node) {
 static bool infer_type(const kiln_tf_importer *im, kiln_tf_tensor tensor, kiln_type *out) {
     kiln_graph *graph;
     kiln_error *error = kiln_graph_create(&graph);
-    kiln_import_request request = {0};
+    kiln_import_request request = {.limits = im->request->limits};
     kiln_value *value = NULL;
     if (!error) {
+        graph->limits = request.limits;
         kiln_tf_importer probe = {
             &request,      im->model, im->source, im->arena, kiln_builder_at_end(graph->main),
             im->is_mapped, true};

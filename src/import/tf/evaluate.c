@@ -240,9 +240,7 @@ static kiln_error *step(kiln_tf_importer *im, kiln_tf_node *node) {
 
 kiln_error *kiln_tf_evaluate(kiln_tf_importer *im, kiln_tf_tensor tensor, kiln_value **out_value) {
     KILN_TRY(kiln_builder_take_error(&im->builder));
-    if (im->depth == 2 * KILN_MAX_REGION_DEPTH) {
-        return kiln_errorf(KILN_UNSUPPORTED, "conditions and loops are nested too deeply");
-    }
+    KILN_TRY(kiln_check_nesting(&im->request->limits, im->depth / 2));
     im->depth++;
     size_t base = im->pending.count;
     kiln_error *error = require(im, tensor);

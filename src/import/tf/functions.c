@@ -3,11 +3,11 @@
 #include <assert.h>
 #include <string.h>
 
+#include "import/request.h"
 #include "import/tf/graph.h"
 
 enum { SIGNATURE = 1, NODE = 3, RESULT = 4, CONTROL_RESULT = 6 };
 enum { NAME = 1, INPUT_ARGUMENT = 2, OUTPUT_ARGUMENT = 3 };
-enum { MAX_CALL_DEPTH = 100 };
 
 typedef struct expansion {
     kiln_tf_graph *graph;
@@ -50,11 +50,12 @@ static kiln_error *find_function(const expansion *e, kiln_bytes name, const kiln
     }
     int depth = 0;
     for (const kiln_tf_node *node = e->call; node; node = node->caller) {
-        if (node->function == *out || ++depth > MAX_CALL_DEPTH) {
+        if (node->function == *out) {
             return kiln_errorf(KILN_UNSUPPORTED, "recursive functions are not supported");
         }
+        depth++;
     }
-    return NULL;
+    return kiln_check_nesting(&e->graph->request->limits, depth);
 }
 
 static kiln_error *bind_arguments(kiln_tf_namespace *names, kiln_bytes signature,

@@ -14,7 +14,7 @@ bool kiln_tf_is(const kiln_tf_node *node, const char *op) {
 
 kiln_error *kiln_tf_graph_add(kiln_tf_graph *graph, const char *name, const char *op,
                               kiln_tf_node *caller, kiln_tf_node **out_node) {
-    KILN_TRY(kiln_import_check_node_count(graph->request, graph->nodes.count + 1));
+    KILN_TRY(kiln_check_node_count(&graph->request->limits, graph->nodes.count + 1));
     kiln_tf_node *node = KILN_NEW(&graph->arena, kiln_tf_node, 1);
     if (!node || !name || !op) return kiln_out_of_memory();
     *node = (kiln_tf_node){.id = graph->nodes.count, .name = name, .op = op, .caller = caller};

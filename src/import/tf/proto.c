@@ -143,7 +143,7 @@ kiln_error *kiln_tf_shape(kiln_bytes proto, kiln_shape *out) {
     kiln_bytes dim;
     while (kiln_tf_next(&cursor, DIM, &dim)) {
         if (out->rank == KILN_MAX_RANK) {
-            return kiln_errorf(KILN_UNSUPPORTED, "a tensor has more than %d axes", KILN_MAX_RANK);
+            return kiln_too_many_axes();
         }
         int64_t size = (int64_t)kiln_tf_scalar_field(dim, DIM_SIZE);
         if (size > KILN_MAX_ELEMENTS || !kiln_tf_is_whole(dim)) return kiln_tf_damaged("a shape");

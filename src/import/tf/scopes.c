@@ -3,14 +3,13 @@
 #include <assert.h>
 #include <string.h>
 
+#include "import/request.h"
 #include "import/tf/rules/rules.h"
-
-/* Bounds the walks from a scope to the outermost one. */
-enum { MAX_SCOPE_DEPTH = 4 * KILN_MAX_REGION_DEPTH };
 
 typedef struct analyser {
     kiln_arena *arena;
     kiln_tf_nodes *order;
+    const kiln_limits *limits;
     kiln_map loops, branches;
 } analyser;
 
@@ -149,11 +148,11 @@ static kiln_error *order_nodes(analyser *a, const kiln_tf_tensors *outputs) {
 
 /* ---- Labelling. ---- */
 
-static kiln_error *check_depth(const kiln_tf_scope *scope) {
+/* Bounds the walks from a scope to the outermost one. Several scopes may become one region. */
+static kiln_error *check_depth(const analyser *a, const kiln_tf_scope *scope) {
     int depth = 0;
     for (; scope; scope = scope->parent) depth++;
-    if (depth < MAX_SCOPE_DEPTH) return NULL;
-    return kiln_errorf(KILN_UNSUPPORTED, "conditions and loops are nested too deeply");
+    return kiln_check_nesting(a->limits, depth / 2);
 }
 
 /* The innermost scope among the node's inputs'. */
@@ -182,7 +181,7 @@ static kiln_error *label_enter(analyser *a, kiln_tf_node *node) {
         loop->parent = outside;
     }
     node->is.scope = loop;
-    return check_depth(loop);
+    return check_depth(a, loop);
 }
 
 static kiln_error *label_switch(analyser *a, kiln_tf_node *node) {
@@ -207,7 +206,7 @@ static kiln_error *label_switch(analyser *a, kiln_tf_node *node) {
         *entry = sides;
     }
     node->is.branch = *entry;
-    return check_depth(node->is.branch);
+    return check_depth(a, node->is.branch);
 }
 
 static void label_merge(kiln_tf_node *node) {
@@ -325,7 +324,7 @@ kiln_error *kiln_tf_analyse(kiln_tf_graph *graph, const kiln_tf_tensors *outputs
                             kiln_tf_nodes *out_order) {
     for (size_t i = 0; i < graph->nodes.count; i++) graph->nodes.at[i]->is = (kiln_tf_analysis){0};
     *out_order = (kiln_tf_nodes){0};
-    analyser a = {&graph->arena, out_order};
+    analyser a = {&graph->arena, out_order, &graph->request->limits};
     KILN_TRY(order_nodes(&a, outputs));
     for (size_t i = 0; i < out_order->count; i++) {
         kiln_tf_node *node = out_order->at[i];

@@ -135,7 +135,7 @@ static kiln_error *translate(translation *t, kiln_network *network) {
     kiln_uff_modernise_plugins(&t->model);
     KILN_TRY(find_roots(t));
     for (size_t i = 0; i < t->roots.count; i++) KILN_TRY(list_from(t, t->roots.at[i]));
-    KILN_TRY(kiln_import_check_node_count(t->request, t->order.count));
+    KILN_TRY(kiln_check_node_count(&t->request->limits, t->order.count));
     KILN_TRY(kiln_import_check_supported(t->request));
     KILN_TRY(write_inputs(t));
     for (size_t i = 0; i < t->order.count; i++) {

@@ -3,7 +3,8 @@
 set(output ${PROJECT_BINARY_DIR}/stand_in)
 file(MAKE_DIRECTORY ${output}/driver ${output}/nvrtc ${output}/kernels)
 set(CMAKE_C_VISIBILITY_PRESET default)
-add_compile_options(-fno-sanitize=all -fcf-protection=none -Wno-missing-prototypes)
+add_compile_options(-fno-sanitize=all -fcf-protection=none -Wno-missing-prototypes
+                    -Wno-unused-command-line-argument)
 add_link_options(-fno-sanitize=all -Wl,-Bsymbolic-functions)
 
 add_library(stand_in_driver SHARED driver.c graphs.c memory.c modules.c tensor_maps.c
