@@ -5,11 +5,13 @@
 
 #include "cpu/window.h"
 
-enum { MOST_LINKS = 6 };
+enum { MOST_LINKS = 6, MOST_TASKS_PER_THREAD = 16 };
 
 /* In bytes. Measured on Zen 4, whose second-level cache has 1 MiB. */
 enum {
-    LARGE_TENSOR = 192 << 10, /* For each thread. A smaller one stays in the cache anyway. */
+    /* For each thread. Even one that fits the cache gains from being private: the arena's memory
+     * would first have to be taken from the core that used it last. */
+    LARGE_TENSOR = 32 << 10,
     BUFFER_BUDGET = 320 << 10,
     MOST_BUFFERS = 1536 << 10,
     WEIGHT_BUDGET = 512 << 10
@@ -27,7 +29,14 @@ typedef struct kiln_cpu_chain {
     link links[MOST_LINKS];
     int count;
     int64_t lines, lines_per_pull, tasks;
+    size_t progress;
 } kiln_cpu_chain;
+
+/* What a thread's buffers hold. A task that follows on from the thread's last one starts there. */
+typedef struct progress {
+    int64_t next_line;           /* Counted over all images. */
+    kiln_range held[MOST_LINKS]; /* The lines of the current image in each link's buffer. */
+} progress;
 
 /* ---- Planning. ---- */
 
@@ -70,8 +79,8 @@ static int64_t buffer_bytes(const kiln_cpu_chain *chain, int64_t lines) {
     return bytes;
 }
 
-/* Each task computes the lines around its band again. That may be an eighth of the work. */
-static int64_t affordable_tasks(const kiln_cpu_chain *chain) {
+/* Each thread computes the lines around its band again: at most a third more, in one link. */
+static int64_t affordable_threads(const kiln_cpu_chain *chain) {
     int64_t for_one = 1, for_two = 2;
     for (int i = 1; i < chain->count; i++) {
         for_one = lines_read(&chain->links[i - 1], for_one);
@@ -79,7 +88,7 @@ static int64_t affordable_tasks(const kiln_cpu_chain *chain) {
     }
     const int64_t advance = kiln_max(for_two - for_one, 1),
                   overlap = kiln_max(for_one - advance, 1);
-    return kiln_min(kiln_max(chain->lines * advance / (8 * overlap), chain->links[0].window.batch),
+    return kiln_min(kiln_max(chain->lines * advance / (3 * overlap), chain->links[0].window.batch),
                     chain->lines);
 }
 
@@ -92,7 +101,7 @@ static void grow(kiln_cpu_chain *chain) {
         chain->links[chain->count++] = link_for(next);
         weights += weight_size(next);
         if (weights > WEIGHT_BUDGET || buffer_bytes(chain, 1) > MOST_BUFFERS ||
-            affordable_tasks(chain) < machine->threads) {
+            affordable_threads(chain) < machine->threads) {
             chain->count--;
             return;
         }
@@ -102,12 +111,12 @@ static void grow(kiln_cpu_chain *chain) {
 /* The buffers follow the scratch that the links have for themselves. False if they do not fit. */
 static bool reserve_buffers(kiln_cpu_chain *chain) {
     kiln_cpu_job *host = chain->links[0].job, sized = *host;
-    const int64_t threads = host->machine->threads,
-                  tasks = kiln_min(affordable_tasks(chain) / 2, 8 * threads);
-    chain->tasks = threads == 1 ? 1 : kiln_max(tasks / threads, 1) * threads;
+    const int64_t threads = host->machine->threads;
     int64_t lines = kiln_min(chain->links[0].window.y.out, 16);
     while (lines > 1 && buffer_bytes(chain, lines) > BUFFER_BUDGET) lines--;
     chain->lines_per_pull = lines;
+    chain->tasks =
+        kiln_min(kiln_ceil_div(chain->lines, threads * lines), MOST_TASKS_PER_THREAD) * threads;
     for (int i = 1; i < chain->count; i++) {
         const size_t size = chain->links[i].job->private_size;
         if (sized.private_size < size) sized.private_size = size;
@@ -117,6 +126,7 @@ static bool reserve_buffers(kiln_cpu_chain *chain) {
         chain->links[i].buffer =
             kiln_cpu_reserve_private(&sized, lines * chain->links[i].line_size, 1);
     }
+    chain->progress = kiln_cpu_reserve_private(&sized, 1, sizeof(progress));
     if (kiln_cpu_scratch_size(&sized) > host->machine->workspace) return false;
     host->private_size = sized.private_size;
     return true;
@@ -144,7 +154,7 @@ typedef struct pull {
     const kiln_cpu_chain *chain;
     int thread;
     int64_t image;
-    kiln_range held[MOST_LINKS]; /* The lines of that image in each link's buffer. */
+    kiln_range *held;
 } pull;
 
 static const void *provide(pull *p, int index, kiln_range lines);
@@ -182,9 +192,11 @@ static void run_task(const void *argument, int64_t task, int thread) {
     const kiln_cpu_chain *chain = argument;
     const kiln_range band = kiln_cpu_share(chain->lines, 1, chain->tasks, task);
     const int64_t height = chain->links[0].window.y.out;
+    progress *own = kiln_cpu_private(chain->links[0].job, thread, chain->progress);
     for (int64_t image = band.first / height; image * height < band.end; image++) {
-        pull p = {chain, thread, image};
         const int64_t first = kiln_max(band.first - image * height, 0);
+        if (first == 0 || own->next_line != band.first) *own = (progress){0};
+        pull p = {chain, thread, image, own->held};
         const int64_t count = kiln_min(band.end - image * height, height) - first;
         const int64_t pulls = kiln_ceil_div(count, chain->lines_per_pull);
         for (int64_t i = 0; i < pulls; i++) {
@@ -193,8 +205,12 @@ static void run_task(const void *argument, int64_t task, int thread) {
                     chain->links[0].job->outputs[0].data);
         }
     }
+    own->next_line = band.end;
 }
 
 void kiln_cpu_run_chain(const kiln_cpu_chain *chain) {
-    kiln_team_run(chain->links[0].job->machine->team, run_task, chain, chain->tasks);
+    const kiln_cpu_job *host = chain->links[0].job;
+    for (int thread = 0; thread < host->machine->threads; thread++)
+        ((progress *)kiln_cpu_private(host, thread, chain->progress))->next_line = -1;
+    kiln_team_run(host->machine->team, run_task, chain, chain->tasks);
 }

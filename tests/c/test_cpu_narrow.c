@@ -107,6 +107,16 @@ static void test_byte_depthwise(void) {
     try_bytes(random_convolution(between(2, 90), 1, 1), KILN_PACKING_PANEL16);
 }
 
+/* The windows that have kernels of their own, on lines that may be longer than a strip. */
+static void test_usual_byte_depthwise(void) {
+    const int64_t side = ONE_OF(3, 3, 5), channels = between(16, 80);
+    const int64_t width = one_in(8) ? between(530, 560) : between(5, 40);
+    try_bytes((convolution){SHAPE(1, 3, width, channels),
+                            SHAPE(channels, side, side, 1),
+                            {plain_window(2, between(1, 2), side / 2), (int32_t)channels}},
+              KILN_PACKING_PANEL16);
+}
+
 static kiln_shape random_matrix(int64_t *out_columns) {
     const int64_t rows = size_or_empty(ONE_OF(3, 20, 300));
     *out_columns = size_or_empty(ONE_OF(3, 70, 200));
@@ -211,6 +221,7 @@ int main(int argc, char **argv) {
     test_greatest_products();
     repeat(test_byte_conv, 80, argv);
     repeat(test_byte_depthwise, 40, argv);
+    repeat(test_usual_byte_depthwise, 40, argv);
     repeat(test_byte_matmul, 60, argv);
     repeat(test_byte_pool, 20, argv);
     repeat(test_byte_chain, 3, argv);

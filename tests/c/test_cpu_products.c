@@ -169,6 +169,15 @@ static void test_pool(void) {
     finish_trial(&t, pitched_output(&t, KILN_EMIT(&t.b, &kiln_op_pool, &attrs, image)));
 }
 
+/* Slices of many small rows would each take a step for every row. */
+static void test_moves_alone_are_not_sliced(void) {
+    trial t = begin_trial(0);
+    kiln_value *x = input(&t, SHAPE(500, 1, 4)), *y = input(&t, SHAPE(500, 1, 3));
+    kiln_value *joined = KILN_EMIT(&t.b, &kiln_op_concat, &(kiln_axis_attrs){2}, x, y);
+    finish_trial(&t, KILN_EMIT(&t.b, &kiln_op_concat, &(kiln_axis_attrs){2}, joined, x));
+    CHECK(has_run("concat>") && !has_run("sliced"));
+}
+
 static void test_chain(void) {
     trial t = begin_trial(5e-5);
     const int64_t wide = between(40, 100);
@@ -212,6 +221,7 @@ static void test_matmul(void) {
 
 int main(int argc, char **argv) {
     (void)argc;
+    test_moves_alone_are_not_sliced();
     test_winograd_rounds_and_workspace();
     repeat(test_conv, 100, argv);
     repeat(test_grouped, 40, argv);

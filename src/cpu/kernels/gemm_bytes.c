@@ -116,8 +116,10 @@ static void multiply_bytes(const kiln_gemm_block *given) {
 INLINE void encode_piece(kiln_dtype dtype, const uint8_t *from, char *to, int count) {
     typedef uint8_t bytes __attribute__((vector_size(PIECE)));
     typedef int16_t halves __attribute__((vector_size(2 * PIECE)));
-    bytes x = {0};
-    memcpy(&x, from, (size_t)count);
+    typedef uint64_t longs __attribute__((vector_size(PIECE)));
+    /* A short copy into the vector itself would go through memory, and stall. */
+    bytes x = (bytes)(longs){read_bytes(from, count, PIECE / 2)};
+    if (count == PIECE) memcpy(&x, from, PIECE);
     if (WORD_LENGTH == QUAD) {
         x ^= (uint8_t)(is_flipped(dtype) ? TOP_BIT : 0);
         memcpy(to, &x, (size_t)count);

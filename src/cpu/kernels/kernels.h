@@ -41,8 +41,8 @@ typedef struct kiln_rescaling {
     float low, high;
     void *y;
     int64_t y_pitch;
-    bool
-        is_usual; /* The result and any residual are uint8, and the bounds are those of the type. */
+    /* The result and any residual are uint8, and the bounds are those of the type. */
+    bool is_usual;
 } kiln_rescaling;
 
 /* Int32 or float32 sums, whose rows are padded to whole panels, and their place in the result. */
@@ -174,6 +174,11 @@ typedef struct kiln_window_line {
  * `lanes`. `weights` are panels of [lines][kernel][group][KILN_PANEL]. */
 typedef void kiln_depthwise_fn(const kiln_window_line *line, const float *weights,
                                int64_t panel_stride, int group, const kiln_finish *finish);
+/* The same for bytes, whose sums have to be exact as floats. The results go where `rescaling` says,
+ * a row for each pixel. */
+typedef void kiln_depthwise_bytes_fn(const kiln_window_line *line, kiln_dtype dtype,
+                                     const float *weights, int64_t panel_stride, int group,
+                                     const kiln_rescaling *rescaling);
 /* The maximum if `scales` is NULL; else pixel i is the sum times scales[i] * line_scale. */
 typedef void kiln_pool_fn(const kiln_window_line *line, const float *scales, float line_scale);
 typedef void kiln_max_pool_bytes_fn(const kiln_window_line *line, kiln_dtype dtype);
@@ -237,6 +242,7 @@ typedef void kiln_blend_bytes_fn(const uint8_t *const *rows, const float *weight
     X(pack)                                                                                        \
     X(map)                                                                                         \
     X(depthwise)                                                                                   \
+    X(depthwise_bytes)                                                                             \
     X(pool)                                                                                        \
     X(max_pool_bytes)                                                                              \
     X(winograd_input)                                                                              \
