@@ -93,7 +93,11 @@ def variants_of(setup: Setup, options: argparse.Namespace) -> dict[str, Setup]:
     variants = {
         f"Kiln, {family}": replace(setup, kernels=family) for family in options.also_kernels
     }
-    return variants | ({"Kiln, 1 thread": replace(setup, threads=1)} if options.scaling else {})
+    if options.also_fp32:
+        variants["Kiln, FP32"] = replace(setup, engine=f"{setup.engine}.fp32")
+    if options.scaling:
+        variants["Kiln, 1 thread"] = replace(setup, threads=1)
+    return variants
 
 
 def compare_speed(label: str, setup: Setup, feed: Feed, options: argparse.Namespace) -> bool:
@@ -152,6 +156,7 @@ def parse_options() -> argparse.Namespace:
         metavar="FAMILY",
         help="also time these of Kiln's, such as avx2",
     )
+    add("--also-fp32", action="store_true", help="also time Kiln in FP32")
     add("--scaling", action="store_true", help="also time Kiln on one thread")
     add(
         "--cold",
@@ -180,6 +185,8 @@ def main() -> int:
             if not engine.exists():
                 samples = calibration_samples(name) if quantised else None
                 tensorkiln.build(model, options.precision, "cpu", calibration=samples).save(engine)
+                if options.also_fp32:
+                    tensorkiln.build(model, device="cpu").save(f"{engine}.fp32")
                 if quantised and samples:
                     cpu_peers.quantise(model, samples, quantised)
             precision = options.precision

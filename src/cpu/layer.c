@@ -2,7 +2,6 @@
 
 /* Measured on Zen 4, whose second-level cache has 1 MiB. */
 enum {
-    BAND_ROWS = 96,
     ENCODED_WORDS = 192 << 10, /* That a thread holds, */
     LEAST_ENCODED_ROWS = 54 /* unless that leaves too few rows to pay for fetching the weights. */
 };
@@ -56,8 +55,7 @@ bool kiln_cpu_prepare_layer(kiln_cpu_job *job, const kiln_program *epilogue,
     out->partition =
         kiln_cpu_partition_product(job, sizes.count, sizes.rows, words, sizes.columns, most_rows);
     job->splits_channels = out->partition.column_parts > 1 && out->partition.row_parts == 1;
-    out->most_rows =
-        kiln_max(out->partition.most_rows, kiln_min(sizes.rows, kiln_min(most_rows, BAND_ROWS)));
+    out->most_rows = kiln_min(sizes.rows, most_rows);
     out->table = kiln_cpu_reserve_private(job, out->most_rows * sizes.segments, sizeof(void *));
     out->found_rows = kiln_cpu_reserve_private(job, 1, sizeof(int64_t));
     if (multiplier) {
@@ -133,7 +131,7 @@ void kiln_cpu_run_layer(const kiln_cpu_layer_run *run) {
 void kiln_cpu_run_layer_rows(const kiln_cpu_layer_run *run, kiln_range rows, int thread) {
     const kiln_cpu_partition *sizes = &run->layer->partition;
     const int64_t count = rows.end - rows.first,
-                  parts = kiln_ceil_div(count, kiln_min(run->layer->most_rows, BAND_ROWS));
+                  parts = kiln_ceil_div(count, run->layer->most_rows);
     for (int64_t i = 0; i < parts; i++) {
         const kiln_range share = kiln_cpu_share(count, KILN_CPU_ROW_GRANULE, parts, i);
         kiln_cpu_part part = {
