@@ -94,11 +94,12 @@ def measure_nodes(options: argparse.Namespace, scratch: Path) -> bool:
     """The thin network has next to no weights, so its time is all the nodes'."""
     print_header("VQA", "8 hops (s)", "80 hops (s)", "Ratio")
     for label, sizes in (("Full size", {}), ("Thin", {"width": 16, "words": 100, "answers": 100})):
-        medians = []
-        for hops in (8, 80):
-            job = build, vqa.Design(hops, **sizes).file(options.models), scratch / "engine", "fp16"
-            builds = [tf_peer.in_new_process(*job) for _ in range(options.rounds)]
-            medians.append(statistics.median(done.seconds for done in builds))
+        models = [vqa.Design(hops, **sizes).file(options.models) for hops in (8, 80)]
+        rounds = [
+            [tf_peer.in_new_process(build, m, scratch / "engine", "fp16").seconds for m in models]
+            for _ in range(options.rounds)
+        ]
+        medians = np.median(rounds, axis=0)
         print_row(label, *(f"{s:.3f}" for s in medians), f"{medians[1] / medians[0]:.1f}")
     return True
 

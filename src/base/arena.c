@@ -9,15 +9,19 @@
 #include "base/poison.h"
 #include "base/text.h"
 
-enum { GRAIN = 16, SMALLEST_BLOCK = 4 << 10, LARGEST_BLOCK = 1 << 20 };
+enum { GRAIN = 16, SMALLEST_BLOCK = 4 << 10, HUGE_PAGE = 2 << 20, LARGE_ARENA = 4 * HUGE_PAGE };
 
 struct kiln_arena_block {
     _Alignas(GRAIN) struct kiln_arena_block *next;
 };
 
 static char *add_block(kiln_arena *arena, size_t size) {
-    struct kiln_arena_block *block = calloc(1, sizeof *block + size);
+    /* On small pages, a walk over a graph of 200,000 nodes mostly waits for the page tables. */
+    const bool is_large = arena->total >= LARGE_ARENA && size >= HUGE_PAGE / 2;
+    const size_t whole = sizeof(struct kiln_arena_block) + size;
+    struct kiln_arena_block *block = is_large ? kiln_working_alloc(whole, GRAIN) : calloc(1, whole);
     if (!block) return NULL;
+    if (is_large) memset(block, 0, whole);
     block->next = arena->blocks;
     arena->blocks = block;
     arena->total += size;
@@ -30,8 +34,8 @@ void *kiln_arena_array(kiln_arena *arena, size_t count, size_t size) {
     const size_t asked = bytes;
     bytes = kiln_round_up((bytes ? bytes : 1) + KILN_POISON_GAP, GRAIN);
     if (bytes > arena->left) {
-        size_t block_size =
-            (size_t)kiln_min(kiln_max((int64_t)arena->total, SMALLEST_BLOCK), LARGEST_BLOCK);
+        size_t block_size = (size_t)kiln_min(kiln_max((int64_t)arena->total, SMALLEST_BLOCK),
+                                             HUGE_PAGE - sizeof(struct kiln_arena_block));
         if (bytes > block_size / 4) return add_block(arena, asked);
         char *block = add_block(arena, block_size);
         if (!block) return NULL;
@@ -100,7 +104,6 @@ void *kiln_aligned_alloc(size_t size) {
 }
 
 void *kiln_working_alloc(size_t size, size_t alignment) {
-    enum { HUGE_PAGE = 2 << 20 };
     const bool is_huge = size >= HUGE_PAGE / 2 && size < SIZE_MAX / 2;
     void *memory;
     if (is_huge) size = kiln_round_up(size, HUGE_PAGE);

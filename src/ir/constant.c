@@ -115,7 +115,7 @@ kiln_error *kiln_graph_view_weight(kiln_graph *graph, kiln_weight *weight, kiln_
     if (!value) {
         value = kiln_value_create(graph);
         if (!value) return kiln_out_of_memory();
-        *value = (kiln_value){value->id, type, .weight = weight, .packing = packing,
+        *value = (kiln_value){value->id, .type = type, .weight = weight, .packing = packing,
                               .next_view = weight->values};
         bool has_contents = packing == KILN_PACKING_PLAIN && kiln_type_tracks_contents(&type);
         if (has_contents && !read_contents(graph, value)) return kiln_out_of_memory();

@@ -22,7 +22,8 @@ typedef struct kiln_use {
  * ones are one value. A region may use the values of the regions around it. */
 struct kiln_value {
     uint32_t id; /* Below the graph's `value_count`. */
-    kiln_type type;
+    size_t use_count;
+    kiln_use *uses;
     kiln_node *producer;
     kiln_region *region;
     int index;         /* Among the producer's outputs or the region's parameters. */
@@ -30,8 +31,7 @@ struct kiln_value {
     kiln_weight *weight;
     kiln_packing packing;
     kiln_value *next_view;
-    kiln_use *uses;
-    size_t use_count;
+    kiln_type type; /* Last, so that walks which only follow links touch little memory. */
 };
 
 /* The name of a node of the source model. */
@@ -98,9 +98,10 @@ struct kiln_graph {
     KILN_VEC(kiln_bytes) mappings;
     uint32_t value_count, node_count, weight_count; /* Ids handed out, removed ones included. */
     kiln_limits limits;
-    uint64_t folded_bytes;           /* Counted against those. */
-    int loops_settling, loop_passes; /* While kiln_loop_settle() runs. */
-    kiln_value *placeholder;         /* What a failed builder returns. */
+    uint64_t folded_bytes;                     /* Counted against those. */
+    int loops_settling, loop_passes;           /* While kiln_loop_settle() runs. */
+    bool may_have_dead_nodes, has_had_regions; /* False spares a walk over the graph. */
+    kiln_value *placeholder;                   /* What a failed builder returns. */
 };
 
 #define KILN_EACH_NODE(node, region)                                                               \

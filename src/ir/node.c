@@ -6,6 +6,7 @@
 kiln_region *kiln_region_create(kiln_graph *graph, kiln_region *parent) {
     kiln_region *region = KILN_NEW(&graph->arena, kiln_region, 1);
     if (region) *region = (kiln_region){graph, parent, .depth = parent ? parent->depth + 1 : 0};
+    graph->has_had_regions |= parent != NULL;
     return region;
 }
 
@@ -69,6 +70,7 @@ kiln_node *kiln_node_create(kiln_region *region, kiln_node *position, const kiln
     for (int i = 0; i < padded_count; i++) node->uses[i] = (kiln_use){node, i};
     for (int i = 0; i < input_count; i++) kiln_node_set_input(node, i, inputs[i]);
     link_node(node, region, position);
+    graph->may_have_dead_nodes = true;
     return node;
 }
 
@@ -78,7 +80,9 @@ void kiln_node_set_input(kiln_node *node, int index, kiln_value *value) {
     if (old_value) {
         *(use->previous ? &use->previous->next : &old_value->uses) = use->next;
         if (use->next) use->next->previous = use->previous;
-        old_value->use_count--;
+        if (!--old_value->use_count && old_value->producer) {
+            old_value->region->graph->may_have_dead_nodes = true;
+        }
     }
     node->inputs[index] = value;
     if (!value) return;
@@ -179,7 +183,8 @@ static void remove_dead_nodes(kiln_region *region) {
 }
 
 void kiln_graph_remove_dead_nodes(kiln_graph *graph) {
-    remove_dead_nodes(graph->main);
+    if (graph->may_have_dead_nodes) remove_dead_nodes(graph->main);
+    graph->may_have_dead_nodes = false;
 }
 
 kiln_node *kiln_graph_walk_next(const kiln_node *node) {

@@ -196,16 +196,15 @@ static kiln_error *remove_dead_results(liveness *l, kiln_graph *graph) {
     const kiln_node *yield = graph->main->last;
     for (int i = 0; i < yield->input_count; i++) KILN_TRY(mark(l, yield->inputs[i]));
     while (l->work.count) KILN_TRY(mark_sources(l, l->work.at[--l->work.count]));
-    bool has_regions = false;
     for (kiln_node *node = graph->main->first; node; node = kiln_graph_walk_next(node)) {
         if (node->region_count) drop_dead_results(l, node);
-        has_regions |= node->region_count > 0;
     }
     kiln_graph_remove_dead_nodes(graph);
-    return has_regions ? kiln_graph_refresh(graph) : NULL;
+    return kiln_graph_refresh(graph);
 }
 
 kiln_error *kiln_remove_dead_results(kiln_graph *graph) {
+    if (!graph->has_had_regions) return NULL;
     liveness l = {0};
     kiln_error *error = remove_dead_results(&l, graph);
     kiln_arena_free(&l.arena);

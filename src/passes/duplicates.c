@@ -1,11 +1,18 @@
 /* Merges nodes that compute the same function of the same values. */
+#include <string.h>
+
 #include "ir/infer.h"
 #include "ops/ops.h"
 #include "passes/rules.h"
 
+enum { FEW = 2 };
+
+typedef kiln_node *few_nodes[FEW];
+
 typedef struct merger {
     kiln_arena arena;
-    kiln_map seen; /* From an operator, inputs and attributes to the first such node. */
+    few_nodes *readers; /* By the id of their newest input. */
+    kiln_map seen;      /* From an operator, inputs and attributes to the first such node. */
     kiln_text key;
 } merger;
 
@@ -20,8 +27,24 @@ static void write_key(kiln_text *key, const kiln_node *node, int input_count) {
     kiln_attrs_encode(node->op, node->attrs, key);
 }
 
-/* Finds an equal node that `node` can see, or else records `node` and gives NULL. */
-static kiln_error *find_twin(merger *m, kiln_node *node, kiln_node **out_twin) {
+static bool has_same_inputs(const kiln_node *a, const kiln_node *b) {
+    return a->input_count == b->input_count &&
+           !memcmp(a->inputs, b->inputs, (size_t)a->input_count * sizeof(kiln_value *));
+}
+
+static kiln_error *are_twins(merger *m, const kiln_node *a, const kiln_node *b, bool *out) {
+    *out = a->op == b->op && has_same_inputs(a, b) && kiln_region_contains(a->parent, b->parent);
+    if (!*out) return NULL;
+    m->key.size = 0;
+    kiln_attrs_encode(a->op, a->attrs, &m->key);
+    size_t size = m->key.size;
+    kiln_attrs_encode(b->op, b->attrs, &m->key);
+    if (m->key.failed) return kiln_out_of_memory();
+    *out = m->key.size == 2 * size && (!size || !memcmp(m->key.data, m->key.data + size, size));
+    return NULL;
+}
+
+static kiln_error *find_twin_by_hash(merger *m, kiln_node *node, kiln_node **out_twin) {
     write_key(&m->key, node, node->input_count);
     if (m->key.failed) return kiln_out_of_memory();
     void **entry = kiln_map_entry(&m->arena, &m->seen, m->key.data, m->key.size);
@@ -33,12 +56,35 @@ static kiln_error *find_twin(merger *m, kiln_node *node, kiln_node **out_twin) {
     return NULL;
 }
 
+/* Finds an equal node that `node` can see, or else records `node` and gives NULL. The first few
+ * readers of a value are filed under it, since a large table is slow for missing the caches. */
+static kiln_error *find_twin(merger *m, kiln_node *node, kiln_node **out_twin) {
+    uint32_t newest = 0;
+    for (int i = 0; i < node->input_count; i++) {
+        if (node->inputs[i] && node->inputs[i]->id > newest) newest = node->inputs[i]->id;
+    }
+    for (kiln_node **place = m->readers[newest]; place < m->readers[newest] + FEW; place++) {
+        if (!*place) {
+            *place = node;
+            return NULL;
+        }
+        bool is_twin;
+        KILN_TRY(are_twins(m, *place, node, &is_twin));
+        if (!is_twin) continue;
+        *out_twin = *place;
+        return NULL;
+    }
+    return find_twin_by_hash(m, node, out_twin);
+}
+
 static bool can_merge(const kiln_node *node) {
     return node->op->id != KILN_OP_YIELD && !node->region_count &&
            !(node->op->traits & (KILN_TRAIT_RANDOM | KILN_TRAIT_LIST));
 }
 
 static kiln_error *merge_all(merger *m, kiln_graph *graph, bool *out_changed) {
+    m->readers = KILN_NEW(&m->arena, few_nodes, graph->value_count);
+    if (!m->readers) return kiln_out_of_memory();
     for (kiln_node *node = graph->main->first, *next; node; node = next) {
         next = kiln_graph_walk_next(node);
         kiln_node *twin = NULL;
