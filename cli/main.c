@@ -1,4 +1,5 @@
 /* The `kiln` command: finds the subcommand, and turns its result into an exit status. */
+#include <signal.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -128,6 +129,7 @@ static int dispatch(char **words, int count) {
 }
 
 int main(int argc, char **argv) {
+    signal(SIGXFSZ, SIG_IGN); /* A limit on the size of files is then an error like a full disk. */
     if (argc && !strcmp(basename(argv[0]), "trtexec")) return cli_trtexec(argc, argv, 1);
     if (argc > 1 && !strcmp(argv[1], "trtexec")) return cli_trtexec(argc, argv, 2);
     if (argc < 2) {

@@ -15,12 +15,17 @@ struct kiln_arena_block {
     _Alignas(GRAIN) struct kiln_arena_block *next;
 };
 
+static void *refuse(kiln_arena *arena) {
+    arena->failed = true;
+    return NULL;
+}
+
 static char *add_block(kiln_arena *arena, size_t size) {
     /* On small pages, a walk over a graph of 200,000 nodes mostly waits for the page tables. */
     const bool is_large = arena->total >= LARGE_ARENA && size >= HUGE_PAGE / 2;
     const size_t whole = sizeof(struct kiln_arena_block) + size;
     struct kiln_arena_block *block = is_large ? kiln_working_alloc(whole, GRAIN) : calloc(1, whole);
-    if (!block) return NULL;
+    if (!block) return refuse(arena);
     if (is_large) memset(block, 0, whole);
     block->next = arena->blocks;
     arena->blocks = block;
@@ -30,7 +35,7 @@ static char *add_block(kiln_arena *arena, size_t size) {
 
 void *kiln_arena_array(kiln_arena *arena, size_t count, size_t size) {
     size_t bytes;
-    if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 4) return NULL;
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 4) return refuse(arena);
     const size_t asked = bytes;
     bytes = kiln_round_up((bytes ? bytes : 1) + KILN_POISON_GAP, GRAIN);
     if (bytes > arena->left) {
@@ -68,7 +73,7 @@ char *kiln_arena_printf(kiln_arena *arena, const char *format, ...) {
     va_start(arguments, format);
     kiln_text_vprintf(&text, format, arguments);
     va_end(arguments);
-    char *copy = text.failed ? NULL : kiln_arena_string(arena, text.data, text.size);
+    char *copy = text.failed ? refuse(arena) : kiln_arena_string(arena, text.data, text.size);
     kiln_text_free(&text);
     return copy;
 }
@@ -82,6 +87,12 @@ void kiln_arena_free(kiln_arena *arena) {
         free(block);
         block = next;
     }
+}
+
+kiln_error *kiln_unless_starved(const kiln_arena *arena, kiln_error *result) {
+    if (!arena->failed || kiln_error_status(result) == KILN_OUT_OF_MEMORY) return result;
+    kiln_error_free(result);
+    return kiln_out_of_memory();
 }
 
 bool kiln_vec_reserve(kiln_arena *arena, void *elements, size_t count, size_t *capacity,

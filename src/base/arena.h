@@ -13,6 +13,7 @@ typedef struct kiln_arena {
     char *next;
     size_t left;
     size_t total;
+    bool failed; /* It has refused a request. */
 } kiln_arena;
 
 /* Zeroed and 16-byte aligned. NULL only if memory ran out or count * size overflows. */
@@ -23,6 +24,9 @@ char *kiln_arena_string(kiln_arena *arena, const char *text, size_t length);
 KILN_PRINTF(2, 3) char *kiln_arena_printf(kiln_arena *arena, const char *format, ...);
 /* Leaves the arena empty and usable. */
 void kiln_arena_free(kiln_arena *arena);
+/* Takes the result of work that may have mistaken a refusal of this arena for something else, such
+ * as a name that is not there. Gives that result, unless memory ran out. */
+KILN_MUST_USE kiln_error *kiln_unless_starved(const kiln_arena *arena, kiln_error *result);
 
 #define KILN_NEW(arena, type, count) ((type *)kiln_arena_array((arena), (count), sizeof(type)))
 

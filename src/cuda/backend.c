@@ -21,6 +21,10 @@ static void release(kiln_session *session, void *memory) {
     kiln_cuda_release(&session->memory, kiln_cuda_address_of(memory));
 }
 
+static kiln_error *trim(kiln_session *session) {
+    return session->is_in_capture ? NULL : kiln_cuda_free_idle(&session->memory, session->stream);
+}
+
 static kiln_error *constant_address(kiln_session *session, const kiln_value *constant,
                                     void **out_address) {
     kiln_cuda_address address = 0;
@@ -80,6 +84,7 @@ const kiln_backend kiln_cuda_backend = {
     .wait = kiln_cuda_wait,
     .allocate = allocate,
     .release = release,
+    .trim = trim,
     .copy = kiln_cuda_copy,
     .constant_address = constant_address,
     .select = kiln_cuda_select_kernels,

@@ -17,7 +17,7 @@ static kiln_cuda_block *take_idle(kiln_cuda_memory *memory, size_t size) {
     return block;
 }
 
-static kiln_error *free_idle(kiln_cuda_memory *memory, void *stream) {
+kiln_error *kiln_cuda_free_idle(kiln_cuda_memory *memory, void *stream) {
     KILN_TRY(KILN_CU(cuStreamSynchronize, stream));
     for (size_t i = 0; i < KILN_COUNT_OF(memory->idle); i++) {
         for (kiln_cuda_block *block = memory->idle[i]; block; block = block->next_idle) {
@@ -51,11 +51,11 @@ kiln_error *kiln_cuda_allocate(kiln_cuda_memory *memory, void *stream, size_t si
         *out_address = block->address;
         return NULL;
     }
-    if (memory->idle_size > IDLE_LIMIT) KILN_TRY(free_idle(memory, stream));
+    if (memory->idle_size > IDLE_LIMIT) KILN_TRY(kiln_cuda_free_idle(memory, stream));
     kiln_cuda_address address = 0;
     int result = kiln_cu.cuMemAlloc(&address, size);
     if (result == KILN_CU_OUT_OF_MEMORY && memory->idle_size) {
-        KILN_TRY(free_idle(memory, stream));
+        KILN_TRY(kiln_cuda_free_idle(memory, stream));
         result = kiln_cu.cuMemAlloc(&address, size);
     }
     KILN_TRY_NOTE(kiln_cuda_check(result, "cuMemAlloc"), "allocating %s",

@@ -26,6 +26,8 @@ KILN_MUST_USE kiln_error *kiln_cuda_allocate(kiln_cuda_memory *memory, void *str
                                              kiln_cuda_address *out_address);
 /* Accepts 0. */
 void kiln_cuda_release(kiln_cuda_memory *memory, kiln_cuda_address address);
+/* Waits for the stream, and gives what was released back to the driver. */
+KILN_MUST_USE kiln_error *kiln_cuda_free_idle(kiln_cuda_memory *memory, void *stream);
 /* Frees every block. No enqueued work may need them. */
 void kiln_cuda_memory_free(kiln_cuda_memory *memory);
 

@@ -5,7 +5,7 @@
 #include "import/tf/tf.h"
 #include "import/uff/uff.h"
 
-kiln_error *kiln_import(kiln_import_request *request, kiln_graph *graph) {
+static kiln_error *import_by_content(kiln_import_request *request, kiln_graph *graph) {
     graph->limits = request->limits;
     if (request->path && !request->bytes.data) {
         const char *given = request->path;
@@ -23,4 +23,9 @@ kiln_error *kiln_import(kiln_import_request *request, kiln_graph *graph) {
     return kiln_errorf(KILN_INVALID_MODEL,
                        "this is not a model that Kiln reads: an ONNX file, a TensorFlow GraphDef, "
                        "a SavedModel, a checkpoint or a UFF file");
+}
+
+kiln_error *kiln_import(kiln_import_request *request, kiln_graph *graph) {
+    kiln_error *error = kiln_unless_starved(&request->arena, import_by_content(request, graph));
+    return kiln_unless_starved(&graph->dims.arena, kiln_unless_starved(&graph->arena, error));
 }

@@ -74,6 +74,8 @@ typedef struct kiln_backend {
      * still uses the memory. */
     kiln_error *(*allocate)(kiln_session *session, size_t size, void **out_memory);
     void (*release)(kiln_session *session, void *memory);
+    /* Optional. Returns released memory to the system, rather than keeping it for the session. */
+    kiln_error *(*trim)(kiln_session *session);
     kiln_error *(*copy)(kiln_session *session, kiln_copy_kind kind, void *to, const void *from,
                         size_t size);
     /* With device memory only. Where a plain constant's copy on the device is. */

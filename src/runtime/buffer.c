@@ -63,6 +63,10 @@ static void release_blocks_idle_since(kiln_pool *pool, uint64_t run) {
     }
 }
 
+void kiln_pool_trim(kiln_pool *pool) {
+    release_blocks_idle_since(pool, UINT64_MAX);
+}
+
 /* The system may promise more host memory than it has, and then kill the process. A GPU refuses. */
 static uint64_t limit_of(const kiln_pool *pool, kiln_side side) {
     if (pool->most_bytes) return pool->most_bytes;
@@ -73,7 +77,7 @@ static uint64_t limit_of(const kiln_pool *pool, kiln_side side) {
 kiln_error *kiln_pool_check_room(kiln_pool *pool, kiln_side side, size_t size) {
     side = real_side(pool, side);
     uint64_t limit = limit_of(pool, side);
-    if (pool->bytes[side] + size > limit) release_blocks_idle_since(pool, UINT64_MAX);
+    if (pool->bytes[side] + size > limit) kiln_pool_trim(pool);
     if (pool->bytes[side] + size <= limit) return NULL;
     return kiln_errorf(KILN_LIMIT_EXCEEDED,
                        "the run needs at least %s of memory, and its limit is %s; try a smaller "
@@ -81,10 +85,8 @@ kiln_error *kiln_pool_check_room(kiln_pool *pool, kiln_side side, size_t size) {
                        kiln_size_label(pool->bytes[side] + size).text, kiln_size_label(limit).text);
 }
 
-kiln_error *kiln_pool_allocate(kiln_pool *pool, kiln_side side, size_t size, char **out_memory) {
-    KILN_TRY(kiln_pool_check_room(pool, side, size));
+static kiln_error *allocate(kiln_pool *pool, kiln_side side, size_t size, char **out_memory) {
     void *memory = NULL;
-
     if (real_side(pool, side) == KILN_ON_DEVICE) {
         KILN_TRY(pool->backend->allocate(pool->session, size, &memory));
     } else {
@@ -98,8 +100,17 @@ kiln_error *kiln_pool_allocate(kiln_pool *pool, kiln_side side, size_t size, cha
     return NULL;
 }
 
+kiln_error *kiln_pool_allocate(kiln_pool *pool, kiln_side side, size_t size, char **out_memory) {
+    KILN_TRY(kiln_pool_check_room(pool, side, size));
+    kiln_error *error = allocate(pool, side, size, out_memory);
+    if (kiln_error_status(error) != KILN_OUT_OF_MEMORY) return error;
+    kiln_error_free(error);
+    kiln_pool_trim(pool);
+    return allocate(pool, side, size, out_memory);
+}
+
 void kiln_pool_free(kiln_pool *pool) {
-    release_blocks_idle_since(pool, UINT64_MAX);
+    kiln_pool_trim(pool);
     kiln_arena_free(&pool->arena);
 }
 

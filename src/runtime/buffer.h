@@ -34,6 +34,8 @@ typedef struct kiln_pool {
 
 /* Every buffer must have been released. */
 void kiln_pool_free(kiln_pool *pool);
+/* Gives up the blocks that no buffer uses. */
+void kiln_pool_trim(kiln_pool *pool);
 /* Memory outside the size classes, aligned to 256 bytes. */
 KILN_MUST_USE kiln_error *kiln_pool_allocate(kiln_pool *pool, kiln_side side, size_t size,
                                              char **out_memory);

@@ -99,7 +99,7 @@ void kiln_executor_destroy(kiln_executor *executor) {
         kiln_held_release(executor, &executor->outputs[i]);
     }
     kiln_plan_cache_clear(&executor->plans);
-    kiln_pool_release(&executor->pool, KILN_ON_DEVICE, executor->arena, executor->arena_size);
+    kiln_release_arena(executor);
     kiln_pool_free(&executor->pool);
     if (!error) leave(executor);
     kiln_error_free(error);
@@ -258,12 +258,21 @@ static kiln_error *shape_graph(kiln_executor *executor) {
     return NULL;
 }
 
+/* What a run took before it ran out would else starve a smaller one, and other contexts. */
+static void give_memory_back(kiln_executor *executor) {
+    kiln_pool *pool = &executor->pool;
+    kiln_release_arena(executor);
+    kiln_pool_trim(pool);
+    if (pool->backend->trim) kiln_error_free(pool->backend->trim(pool->session));
+}
+
 /* A fault on the device, such as an index out of range, may be what led to `error`. */
 static kiln_error *recover(kiln_executor *executor, kiln_error *error) {
     for (uint32_t i = 0; i < executor->schedule->register_count; i++) {
         kiln_held_release(executor, &executor->registers[i]);
     }
     kiln_error *fault = wait_for_device(executor);
+    if (kiln_error_status(error) == KILN_OUT_OF_MEMORY) give_memory_back(executor);
     bool fault_came_first = fault && kiln_error_status(error) == KILN_INVALID_ARGUMENT;
     kiln_error_free(fault_came_first ? error : fault);
     return fault_came_first ? fault : error;

@@ -92,6 +92,7 @@ KILN_MUST_USE kiln_error *kiln_plan_segment(kiln_executor *executor, kiln_cached
 /* segment.c. With `only_shapes` it plans, and sets the shapes of what leaves. */
 KILN_MUST_USE kiln_error *kiln_run_segment(kiln_executor *executor, const kiln_segment *segment,
                                            bool only_shapes);
+void kiln_release_arena(kiln_executor *executor);
 
 /* interpreter.c */
 /* Runs a reference kernel, with scratch memory from the pool. */

@@ -50,14 +50,18 @@ static kiln_error *find_plan(kiln_executor *executor, const kiln_segment *segmen
     return NULL;
 }
 
+void kiln_release_arena(kiln_executor *executor) {
+    kiln_pool_release(&executor->pool, KILN_ON_DEVICE, executor->arena, executor->arena_size);
+    executor->arena = NULL;
+    executor->arena_size = 0;
+}
+
 static kiln_error *reserve_arena(kiln_executor *executor, size_t size) {
     if (executor->arena && size <= executor->arena_size) return NULL;
     /* Sizes that creep up, as in a loop, must not move the arena each time. */
     size_t roomy = executor->arena_size + executor->arena_size / 4 + KILN_SLOT_ALIGNMENT;
     if (size < roomy && (!size || !executor->pool.most_bytes)) size = roomy;
-    kiln_pool_release(&executor->pool, KILN_ON_DEVICE, executor->arena, executor->arena_size);
-    executor->arena = NULL;
-    executor->arena_size = 0;
+    kiln_release_arena(executor);
     KILN_TRY(kiln_pool_allocate(&executor->pool, KILN_ON_DEVICE, size, &executor->arena));
     executor->arena_size = size;
     return NULL;

@@ -377,6 +377,41 @@ static void test_each_driver_call_may_fail(void) {
     }
 }
 
+static void case_wide_product(sample *s) {
+    kiln_value *x = input(s, KILN_F32, SHAPE(-2, 64));
+    kiln_value *y = kiln_emit_matmul(s->b, x, weights(s, KILN_F32, SHAPE(64, 64)));
+    EXPECT(s, softmax, &(kiln_softmax_attrs){1}, y);
+}
+
+/* Whichever allocation is the one too many, the run's memory goes back, and a smaller run works. */
+static void test_memory_may_run_out(void) {
+    enum { WIDTH = 64, MANY_ROWS = 32, WEIGHT_BYTES = WIDTH * WIDTH * sizeof(float) };
+    static float x[MANY_ROWS * WIDTH];
+    int failures = 0;
+    for (int capacity = WEIGHT_BYTES + 2048;; capacity += 4096) {
+        fixture f;
+        CHECK_OK(try_start(&f, (test_case)CASE(wide_product),
+                           (kiln_build_options){.effort = KILN_EFFORT_NONE}));
+        kiln_label text = {{0}};
+        kiln_label_printf(&text, "%d", capacity);
+        setenv("STAND_IN_MEMORY", text.text, 1);
+        int64_t shape[] = {MANY_ROWS, WIDTH};
+        kiln_tensor input = {NULL, x, shape, 2, KILN_F32};
+        kiln_error *error = kiln_context_run(f.context, NULL, &input, 1);
+        bool has_fitted = !error;
+        CHECK(has_fitted || kiln_error_status(error) == KILN_OUT_OF_MEMORY);
+        if (error) CHECK_FAILS(error, "the GPU is out of memory");
+        shape[0] = 1;
+        CHECK_OK(kiln_context_run(f.context, NULL, &input, 1));
+        CHECK(fabsf(result_of(f.context)[WIDTH - 1] - 1.0f / WIDTH) < 1e-6f);
+        unsetenv("STAND_IN_MEMORY");
+        stop(&f);
+        if (has_fitted) break;
+        failures++;
+    }
+    CHECK(failures > 3);
+}
+
 static void test_the_callers_context_is_used(void) {
     int (*create)(void **, unsigned, int);
     *(void **)&create = driver_function("cuCtxCreate_v2");
@@ -408,6 +443,7 @@ int main(int count, char **words) {
     if (mode != MODE_GPU) test_an_old_driver_is_named();
     if (mode != MODE_GPU) test_an_engine_for_an_absent_gpu_runs_there_without_nvrtc();
     if (mode != MODE_GPU) test_each_driver_call_may_fail();
+    if (mode != MODE_GPU) test_memory_may_run_out();
     test_the_callers_context_is_used();
     CHECK(mode == MODE_GPU || !STAND_IN(stand_in_live_objects)());
     return 0;

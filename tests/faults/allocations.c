@@ -36,11 +36,12 @@ static bool is_new(uint64_t hash) {
 }
 
 static bool fails(void) {
-    enum { OWN_FRAMES = 2, CHILD_SECONDS = 120 };
+    enum { OWN_FRAMES = 2, CHILD_SECONDS = 120, MOST_REPORTS = 30 };
     if (is_child || !is_in_call) return keeps_failing;
     void *callers[OWN_FRAMES + MOST_CALLERS];
     int count = backtrace(callers, OWN_FRAMES + caller_count);
     if (!is_new(kiln_hash(callers, (size_t)count * sizeof *callers, 0))) return false;
+    CHECK(wrong < MOST_REPORTS);
     for (int lasts = 0; lasts < 2; lasts++) {
         pid_t child = fork();
         CHECK(child >= 0);
@@ -115,20 +116,24 @@ WRAP(int, munmap, (void *memory, size_t size)) {
 }
 
 WRAP(void *, kiln_arena_array, (kiln_arena * arena, size_t count, size_t size)) {
-    return fails() ? NULL : REAL(kiln_arena_array)(arena, count, size);
+    return REAL(kiln_arena_array)(arena, fails() ? SIZE_MAX : count, size);
+}
+
+static void *refusal(kiln_arena *arena) {
+    return REAL(kiln_arena_array)(arena, SIZE_MAX, 1);
 }
 
 WRAP(void *, kiln_arena_copy, (kiln_arena * arena, const void *data, size_t size)) {
-    return fails() ? NULL : REAL(kiln_arena_copy)(arena, data, size);
+    return fails() ? refusal(arena) : REAL(kiln_arena_copy)(arena, data, size);
 }
 
 WRAP(char *, kiln_arena_string, (kiln_arena * arena, const char *text, size_t length)) {
-    return fails() ? NULL : REAL(kiln_arena_string)(arena, text, length);
+    return fails() ? refusal(arena) : REAL(kiln_arena_string)(arena, text, length);
 }
 
 WRAP(bool, kiln_vec_reserve,
      (kiln_arena * arena, void *elements, size_t count, size_t *capacity, size_t size)) {
-    if (count >= *capacity && fails()) return false;
+    if (count >= *capacity && fails()) return refusal(arena);
     return REAL(kiln_vec_reserve)(arena, elements, count, capacity, size);
 }
 

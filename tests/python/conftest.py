@@ -1,13 +1,11 @@
 """Puts the checkout's package on the path, and adds the --device option."""
 
-import os
 import sys
 from pathlib import Path
 
 import pytest
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "python"))
-os.environ["PYTHON"] = sys.executable  # For the commands that are written in Python.
 pytest.register_assert_rewrite("support")
 
 
@@ -37,6 +35,17 @@ def gpu(device):
     if not device.startswith("cuda"):
         pytest.skip("needs a GPU: run `make test-gpu`")
     return device
+
+
+@pytest.fixture(scope="session")
+def nvrtc():
+    """For a test that builds for a GPU that is not there."""
+    import tensorkiln
+
+    with pytest.raises(tensorkiln.KilnError) as refusal:
+        tensorkiln.build(b"no model", device="cuda:sm_90")
+    if refusal.type is tensorkiln.DeviceError:
+        pytest.skip("needs NVRTC")
 
 
 @pytest.fixture(scope="session")

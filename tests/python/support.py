@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -12,6 +13,9 @@ import tensorkiln
 
 ROOT = Path(__file__).resolve().parents[2]
 KILN = Path(os.environ.get("KILN_COMMAND") or ROOT / "build" / "bin" / "kiln")
+BUILD = KILN.parents[1]
+EMULATE = ROOT / "tests" / "cuda" / "emulate"
+os.environ["PYTHON"] = sys.executable  # For the commands that are written in Python.
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
 
 
@@ -28,6 +32,22 @@ def kiln(*words, status=0, **options):
     )
     assert status is None or done.returncode == status, done.stderr
     return done
+
+
+def run_program(*words, status=0, **environment):
+    """Runs any program with more variables in its environment, and checks its exit status."""
+    environment = os.environ | {name: str(value) for name, value in environment.items()}
+    words = [*map(str, words)]
+    done = subprocess.run(words, capture_output=True, text=True, env=environment, timeout=600)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def compile_example_plugin(folder):
+    path, source = folder / "scaled_square.so", ROOT / "examples" / "plugin" / "scaled_square.c"
+    flags = ["-shared", "-fPIC", "-Wall", "-Werror", "-I", ROOT / "include"]
+    run_program("cc", *flags, source, "-ldl", "-pthread", "-o", path)
+    return path
 
 
 def random(*shape, seed=0, dtype=np.float32):

@@ -1,22 +1,17 @@
 """The example plugin, and refitting."""
 
-import subprocess
-
 import numpy as np
 import pytest
 
 import tensorkiln
 import tensorkiln.compat.tensorrt as trt
-from support import ROOT, assert_close, make_model, node, random, reference
+from support import assert_close, compile_example_plugin, make_model, node, random, reference
 from trt_support import Trial
 
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    path = tmp_path_factory.mktemp("plugin") / "scaled_square.so"
-    flags = "-shared -fPIC -Wall -Werror -Iinclude examples/plugin/scaled_square.c -ldl -pthread"
-    subprocess.run(["cc", *flags.split(), "-o", path], cwd=ROOT, check=True)
-    return path
+    return compile_example_plugin(tmp_path_factory.mktemp("plugin"))
 
 
 def test_an_engine_names_its_plugin_and_never_loads_it(kiln, library, tmp_path, device):

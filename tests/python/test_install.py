@@ -1,22 +1,17 @@
 """The built library as other programs see it: its symbols, its needs, and `make install`."""
 
-import os
 import re
-import subprocess
 
 import pytest
 
 from small_models import DIGITS
-from support import KILN, ROOT
+from support import BUILD, KILN, ROOT, run_program
 
-BUILD = KILN.parents[1]
 LIBRARY = BUILD / "lib" / "libkiln.so"
 
 
 def output_of(*words, **environment):
-    done = subprocess.run(words, capture_output=True, text=True, env=os.environ | environment)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return run_program(*words, **environment).stdout
 
 
 @pytest.fixture(scope="module")

@@ -71,16 +71,11 @@ def test_an_engine_built_here_runs_on_arm(built, core, family, tmp_path):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
-def test_an_engine_for_a_gpu_runs_on_the_cpu(precision, tmp_path):
+def test_an_engine_for_a_gpu_runs_on_the_cpu(precision, nvrtc, tmp_path):
     net, output = NETWORKS[0]()
     model, feeds = net.model(output), net.feeds(3)
     calibration = samples(net, 32) if precision == "int8" else None
-    try:
-        engine = tensorkiln.build(model, precision, "cuda:sm_87", calibration=calibration, effort=0)
-    except tensorkiln.KilnError as error:
-        if "NVRTC" not in str(error):
-            raise
-        pytest.skip("needs NVRTC")
+    engine = tensorkiln.build(model, precision, "cuda:sm_87", calibration=calibration, effort=0)
     engine.save(tmp_path / "gpu.engine")
     got = tensorkiln.load(tmp_path / "gpu.engine", "cpu").run(feeds)[output]
     assert_close(got, reference(model, feeds)[output], ACCURACY[precision])

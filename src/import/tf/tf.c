@@ -91,6 +91,7 @@ kiln_error *kiln_tf_import(kiln_import_request *request, kiln_graph *graph) {
                                .is_mapped = request->path && !model.converted.data};
         error = import_graph(&im);
     }
+    error = kiln_unless_starved(&source.arena, error);
     kiln_arena_free(&source.arena);
     kiln_text_free(&model.converted);
     return error;

@@ -84,14 +84,17 @@ void destroy_object(void *object, object_kind kind) {
     live_objects -= kind != FUNCTION;
 }
 
+long setting(const char *name, long otherwise) {
+    const char *text = getenv(name);
+    return text ? strtol(text, NULL, 10) : otherwise;
+}
+
 int architecture(void) {
-    const char *text = getenv("STAND_IN_ARCHITECTURE");
-    return text ? (int)strtol(text, NULL, 10) : 90;
+    return (int)setting("STAND_IN_ARCHITECTURE", 90);
 }
 
 static int multiprocessors(void) {
-    const char *count = getenv("STAND_IN_MULTIPROCESSORS");
-    return count ? (int)strtol(count, NULL, 10) : architecture() >= 90 ? 132 : 8;
+    return (int)setting("STAND_IN_MULTIPROCESSORS", architecture() >= 90 ? 132 : 8);
 }
 
 int device_attribute(int id) {
@@ -114,7 +117,7 @@ int cuInit(unsigned flags) {
 }
 
 int cuDriverGetVersion(int *out) {
-    *out = 13000;
+    *out = (int)setting("STAND_IN_DRIVER_VERSION", 13000);
     return SUCCESS;
 }
 

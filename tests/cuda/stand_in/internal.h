@@ -24,6 +24,8 @@ void end_call(const bool *failed);
     if (failed) return INJECTED_FAILURE
 #define ORDINARY_CALL() CALL(MAY_FAIL | NEEDS_CONTEXT)
 
+/* A number from the environment. */
+long setting(const char *name, long otherwise);
 int architecture(void);
 int device_attribute(int id);
 

@@ -15,7 +15,7 @@ typedef struct allocation {
 
 static char *space;
 static allocation **pages;
-static size_t pages_used;
+static size_t pages_used, bytes_in_use;
 
 static void *reserve(size_t size, int protection) {
     void *memory = mmap(NULL, size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -65,6 +65,8 @@ int cuMemAlloc_v2(uint64_t *out, size_t size) {
     size_t count = (ALIGNMENT + size + PAGE - 1) / PAGE;
     if (!size) return INVALID_VALUE;
     if (size > LARGEST_ALLOCATION || pages_used + count >= PAGE_COUNT) return OUT_OF_MEMORY;
+    if (bytes_in_use + size > (size_t)setting("STAND_IN_MEMORY", INT64_MAX)) return OUT_OF_MEMORY;
+    bytes_in_use += size;
     if (!space) {
         space = reserve((size_t)PAGE_COUNT * PAGE, PROT_NONE);
         pages = reserve(PAGE_COUNT * sizeof(void *), PROT_READ | PROT_WRITE);
@@ -88,6 +90,7 @@ int cuMemFree_v2(uint64_t address) {
     size_t first = (address - (uintptr_t)space) / PAGE, end = first;
     while (pages[end] == a) pages[end++] = NULL;
     madvise(space + first * PAGE, (end - first) * PAGE, MADV_DONTNEED);
+    bytes_in_use -= a->end - a->begin;
     munmap(a, sizeof *a);
     live_objects--;
     return SUCCESS;
