@@ -2,6 +2,7 @@
 
 import os
 import resource
+import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -207,6 +208,38 @@ def test_cuda_names_a_useless_driver_and_auto_takes_the_cpu(card, message):
     notices = card.run("gpu.engine", **settings)
     assert "using the CPU, because" in notices and message in notices
     assert "cpu" in card.run("model.onnx", **settings).lower()
+
+
+def crc32c(data):
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+    return (crc ^ 0xFFFFFFFF).to_bytes(4, "little")
+
+
+def with_section_changed(engine, tag, old, new):
+    """Follows docs/engine-format.md to make the checksums good."""
+    data, entry = bytearray(engine), engine.index(tag)
+    (section_count,) = struct.unpack_from("<I", data, 12)
+    offset, size = struct.unpack_from("<QQ", data, entry + 16)
+    section = data[offset : offset + size] = data[offset : offset + size].replace(old, new, 1)
+    data[entry + 8 : entry + 12] = crc32c(section)
+    data[24:28] = bytes(4)
+    data[24:28] = crc32c(data[: 32 + 32 * section_count])
+    return data
+
+
+def test_code_of_another_version_is_compiled_again_or_left_for_the_cpu(card):
+    version = tensorkiln.__version__.encode()
+    card.build("gpu.engine")
+    path = card.folder / "gpu.engine"
+    path.write_bytes(with_section_changed(path.read_bytes(), b"CACH", version, b"9" * len(version)))
+    assert "untuned kernels are compiled" in card.run("gpu.engine")
+    without = {"KILN_NVRTC": card.folder / "no.so"}
+    assert "another version" in card.run("gpu.engine", "--device", "cuda", status=1, **without)
+    assert "using the CPU, because" in card.run("gpu.engine", **without)
 
 
 def test_a_full_gpu_is_named(card):
