@@ -20,7 +20,8 @@ ctest = cd $(BUILD) && ctest --output-on-failure --no-tests=error
 pytest = $(in_checkout) $(PYTHON) -m pytest -q $(PYTEST_FLAGS)
 
 .PHONY: all configure run-only install demo tools serve test test-build test-gpu test-sanitizers \
-        test-arm test-random test-cluster test-packaging lint format clean
+        test-arm test-random test-cluster test-endurance test-packaging \
+        release-files lint format clean
 .NOTPARALLEL:
 
 all: configure
@@ -79,6 +80,20 @@ SEEDS ?= 0..20000
 test-random: all $(call packages,test)
 	KILN_TEST_SEEDS=$(SEEDS) $(pytest) --numprocesses $(JOBS) tests/python/test_random_graphs.py
 
+# Eight threads on each engine under TSan; then memory over a million runs and a thousand builds.
+test-endurance: configure
+	@$(MAKE) configure BUILD=$(BUILD)-tsan \
+	    CMAKE_FLAGS='$(CMAKE_FLAGS) -DCMAKE_C_FLAGS=-fsanitize=thread -DCMAKE_C_FLAGS_RELEASE="-O1 -g1"'
+	cmake --build $(BUILD)-tsan --parallel $(JOBS) --target faults_threads
+	cd $(BUILD)-tsan && ctest --output-on-failure --no-tests=error -R test_faults_threads
+	$(compile) --target faults_memory
+	$(BUILD)/bin/faults_memory 1000000 1000 examples/digits/digits.onnx \
+	    $(wildcard tests/released/*/control_flow-fp32-cpu.engine)
+
+# What later releases are tested against. Once for each version, just before its release.
+release-files: all $(call packages,test)
+	$(in_checkout) sh -c 'PYTHONPATH=$$PYTHONPATH:tests/python $(PYTHON) tests/released/write.py'
+
 # Minutes of load, and kills on a Ray cluster of two nodes on loopback.
 test-cluster: all $(call packages,test)
 	$(pytest) tests/python/slow_cluster.py
@@ -97,7 +112,7 @@ format: $(call packages,lint)
 	$(PYTHON) -m ruff format
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-arm $(BUILD)-asan $(BUILD)-run-only
+	rm -rf $(BUILD) $(BUILD)-arm $(BUILD)-asan $(BUILD)-run-only $(BUILD)-tsan
 
 .venv/bin/pip:
 	@scripts/need python

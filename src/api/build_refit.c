@@ -294,7 +294,9 @@ static kiln_error *check_same_model(const kiln_engine *old, const kiln_engine *n
     print_outline(old, &before);
     print_outline(new, &after);
     kiln_error *error = NULL;
-    if (strcmp(kiln_text_string(&before), kiln_text_string(&after)) != 0) {
+    if (before.failed || after.failed) {
+        error = kiln_out_of_memory();
+    } else if (strcmp(kiln_text_string(&before), kiln_text_string(&after)) != 0) {
         error =
             kiln_errorf(KILN_INVALID_ARGUMENT,
                         "%s is not the engine's model: it has %s, and the engine's had %s; build "

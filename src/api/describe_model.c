@@ -131,12 +131,15 @@ static kiln_error *describe_with_outline(const char *path, kiln_subject *subject
     kiln_graph *constants;
     KILN_TRY(kiln_graph_create(&constants));
     kiln_outline outline = {0};
+    bool is_starved = false;
     if (form == KILN_DESCRIBE_JSON || subject->problem) {
         kiln_error *error = kiln_read_outline(path, &part, constants, &outline);
         if (!error) subject->outline = &outline;
+        is_starved = kiln_error_status(error) == KILN_OUT_OF_MEMORY;
         kiln_error_free(error);
     }
-    kiln_error *error = kiln_describe_subject(subject, form, out_text);
+    kiln_error *error =
+        is_starved ? kiln_out_of_memory() : kiln_describe_subject(subject, form, out_text);
     subject->outline = NULL;
     kiln_arena_free(&outline.arena);
     kiln_graph_destroy(constants);

@@ -98,6 +98,7 @@ kiln_error *kiln_engine_start(kiln_engine *engine, kiln_device_choice device, in
     engine->ordinal = device.ordinal;
     engine->threads = threads;
     if (kernels) engine->kernels = kiln_arena_printf(&engine->arena, "%s", kernels);
+    if (kernels && !engine->kernels) return kiln_out_of_memory();
     snprintf(engine->device_name, sizeof engine->device_name,
              device.is_absent             ? "%s:sm_%d"
              : backend->has_device_memory ? "%s:%d"

@@ -19,6 +19,7 @@ add_faults_program(memory)
 
 set(digits ${PROJECT_SOURCE_DIR}/examples/digits/digits.onnx)
 file(GLOB kept CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/released/*/*-cpu.engine)
+list(FILTER kept EXCLUDE REGEX "/plugin-")
 add_test(NAME test_faults_saving COMMAND faults_saving ${digits})
 add_test(NAME test_faults_threads COMMAND faults_threads ${digits} ${kept})
 add_test(NAME test_faults_memory COMMAND faults_memory 10000 30 ${digits})

@@ -102,7 +102,7 @@ static void endure(const char *path, long runs, long rounds) {
 
 int main(int count, char **words) {
     CHECK(count > 3);
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#ifdef KILN_SANITIZE
     return SKIPPED; /* A sanitizer holds freed memory back. */
 #endif
     for (int i = 3; i < count; i++) {

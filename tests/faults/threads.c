@@ -48,7 +48,7 @@ static void *work(void *argument) {
 static void share(const char *path) {
     shared s = {path};
     CHECK_OK(open_or_build(path, "cpu", 1, &s.engine));
-    for (int i = 0; i < SIZES; i++) s.trials[i] = make_trial(s.engine, 2 + 3 * i);
+    for (int i = 0; i < SIZES; i++) s.trials[i] = make_trial(s.engine, 3 + 3 * i);
     kiln_engine_release(s.engine);
 
     pthread_t threads[THREADS];

@@ -148,6 +148,26 @@ def detector():
         return frozen, {"picture": given}, peer.run(outputs, {picture: given})
 
 
+def tensor_arrays():
+    from tf_support import session, tf, trace
+
+    def scan_and_replace(x):
+        rows = tf.scan(lambda state, row: tf.sin(state * row) + row, x)
+        array = tf.TensorArray(tf.float32, tf.shape(x)[0]).unstack(rows)
+        return array.write(1, x[0]).stack()
+
+    x = random(4, 3)
+    graph, names = trace(scan_and_replace, [x], 1, True)
+    with session(graph) as peer:
+        results = peer.run({name: f"{name}:0" for name in names}, {"x0:0": x})
+    return graph.as_graph_def(), {"x0": x}, results
+
+
+def unoptimized():
+    """It is built with no passes."""
+    return tensor_arrays()
+
+
 def plugin():
     square = node("ScaledSquare", "x", "y", domain="com.example", scale=0.5)
     x = random(3, 5)

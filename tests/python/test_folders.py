@@ -34,7 +34,7 @@ def test_the_table_lists_every_folder_of_the_library():
 
 
 def test_the_check_finds_a_trespass():
-    assert "src/ir/graph.h includes src/base/map.h" in trespasses("src/ir", ["include"])
+    assert "src/ir/weight.h includes src/base/shape.h" in trespasses("src/ir", ["include"])
 
 
 @pytest.mark.parametrize("folder", FOLDERS)
