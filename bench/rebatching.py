@@ -3,22 +3,28 @@
     python -m bench.rebatching --models build/models
 
 The ONNX export has an open batch. Each engine's output is checked against TensorFlow's.
+
+The engines take turns of one run, and a ratio is the median over the turns, so that the machine's
+moods cancel. Each round opens them anew, in other memory. A second ONNX engine shows the noise.
 """
 
 import argparse
+import pickle
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 
 import tensorkiln
 
-from .cpu import TOLERANCES, print_header, print_row, relative_error, time_in_turns
-from .cpu_peers import Feed, Run
+from .cpu import TOLERANCES, print_header, print_row, relative_error
+from .cpu_peers import Feed
 
 SIDES = {"keras_resnet50": 224, "keras_inception_v3": 299}
 FILES = {"ONNX": "open.onnx", "SavedModel": "saved_model", "Frozen graph": "frozen.pb"}
 LARGEST_BATCH = 32
+PAUSE_SECONDS = 0.003  # In which the last engine's threads stop spinning.
 
 
 def export(name: str, folder: Path) -> None:
@@ -45,14 +51,23 @@ def export(name: str, folder: Path) -> None:
     np.savez(folder / "expected.npz", input=pictures, logits=logits)
 
 
-def open_engine(path: Path, side: int, threads: int) -> Run:
+def engine_bytes(path: Path, side: int, threads: int) -> bytes:
     shapes = {"input": f"1..{LARGEST_BATCH}x{side}x{side}x3"}
-    engine = tensorkiln.build(path, device="cpu", shapes=shapes, threads=threads)
+    return pickle.dumps(tensorkiln.build(path, device="cpu", shapes=shapes, threads=threads))
 
-    def run(feed: Feed) -> list[np.ndarray]:
-        return list(engine.run(feed).values())
 
-    return run
+def one_round(stored: list[bytes], feed: Feed, turns: int) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Milliseconds by turn and engine, and each engine's output."""
+    engines = [pickle.loads(data) for data in stored]
+    outputs = [next(iter(engine.run(feed).values())) for engine in engines]
+    times = np.zeros((turns, len(engines)))
+    for turn in range(turns):
+        for index in np.roll(np.arange(len(engines)), turn):
+            time.sleep(PAUSE_SECONDS)
+            start = time.perf_counter()
+            engines[index].run(feed)
+            times[turn, index] = 1e3 * (time.perf_counter() - start)
+    return times, outputs
 
 
 def compare(name: str, folder: Path, options: argparse.Namespace) -> bool:
@@ -60,16 +75,16 @@ def compare(name: str, folder: Path, options: argparse.Namespace) -> bool:
     if not (folder / "expected.npz").exists():
         export(name, folder)
     expected = np.load(folder / "expected.npz")
-    runs = {
-        form: open_engine(folder / file, SIDES[name], options.threads)
-        for form, file in FILES.items()
-    }
+    stored = [engine_bytes(folder / file, SIDES[name], options.threads) for file in FILES.values()]
     is_right = True
     for batch in options.batch:
         feed, logits = {"input": expected["input"][:batch]}, expected["logits"][:batch]
-        error = np.max([relative_error(run(feed), [logits]) for run in runs.values()])
-        times = time_in_turns(runs, feed, options.rounds, options.seconds)
-        cells = [f"{ms:.1f} ({ms / times['ONNX']:.2f})" for ms in times.values()]
+        turns = max(1, options.samples // batch)
+        rounds = [one_round([*stored, stored[0]], feed, turns) for _ in range(options.rounds)]
+        error = np.max([relative_error([y], [logits]) for _, outputs in rounds for y in outputs])
+        times = np.concatenate([times for times, _ in rounds])
+        ratios = np.median(times[:, 1:] / times[:, :1], axis=0)
+        cells = [f"{np.median(times[:, 0]):.1f}", *(f"{ratio:.3f}" for ratio in ratios)]
         print_row(f"{name}, {batch}", *cells, f"{error:.1e}")
         is_right &= bool(error <= TOLERANCES["fp32"])
     return is_right
@@ -82,14 +97,14 @@ def main() -> int:
     add("--batch", type=int, nargs="+", default=[1, LARGEST_BATCH])
     add("--threads", type=int, default=2)
     add("--rounds", type=int, default=5)
-    add("--seconds", type=float, default=0.3, help="of each engine's turn in a round")
+    add("--samples", type=int, default=24, help="that each engine takes in a round")
     add("--models", type=Path, default=Path("build/models"), help="where exported models are kept")
     options = parser.parse_args()
     if unknown := set(options.names) - set(SIDES):
         parser.error(f"no such model: {', '.join(sorted(unknown))}")
     if not all(1 <= batch <= LARGEST_BATCH for batch in options.batch):
         parser.error(f"a batch must be from 1 to {LARGEST_BATCH}")
-    print_header("Model, batch", *(f"{form}, ms (ratio)" for form in FILES), "Largest error")
+    print_header("Model, batch", "ONNX (ms)", *list(FILES)[1:], "ONNX again", "Largest error")
     results = [compare(name, options.models / f"{name}_batch1", options) for name in options.names]
     return 0 if all(results) else 1
 
