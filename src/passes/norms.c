@@ -208,13 +208,23 @@ static kiln_error *unflatten_group_norm(kiln_patch *patch, kiln_node *norm) {
 const kiln_rule kiln_rule_unflatten_group_norm = {"unflatten-group-norm", KILN_OP_NORM,
                                                   unflatten_group_norm};
 
-/* exp(x) / sum(exp(x)). */
+static bool is_tested_for_nan(const kiln_value *value) {
+    KILN_EACH_USE (use, value) {
+        if (kiln_fn_of(use->node) == KILN_FN_IS_NAN) return true;
+    }
+    return false;
+}
+
+/* exp(x) / sum(exp(x)). Unless x has lost its maximum, a masked row is 0 / 0 as written, and
+ * numbers in a Softmax. That matters to a model which looks for the NaN. */
 static kiln_error *recognise_softmax(kiln_patch *patch, kiln_node *root) {
     if (kiln_fn_of(root) != KILN_FN_DIV) return NULL;
     const kiln_node *power = kiln_producer_if_fn(root->inputs[0], KILN_FN_EXP);
     kiln_ints axes = {0};
     if (!power || reduced(root->inputs[1], KILN_REDUCE_SUM, &axes) != root->inputs[0]) return NULL;
     if (axes.count != 1) return NULL;
+    bool is_shifted = lessened_by(power->inputs[0], KILN_REDUCE_MAX, &axes);
+    if (!is_shifted && is_tested_for_nan(root->outputs[0])) return NULL;
     kiln_softmax_attrs attrs = {(int32_t)axes.at[0]};
     return kiln_replace_root(patch, root,
                              KILN_EMIT(patch->builder, &kiln_op_softmax, &attrs, power->inputs[0]));

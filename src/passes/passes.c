@@ -132,6 +132,10 @@ kiln_error *kiln_simplify(kiln_graph *graph, const kiln_log *log) {
     /* Before any constant is folded, so that no weight is transposed there and back. */
     KILN_TRY(sweep(&p, (rule_list){&kiln_rule_absorb_transposed_operand, NULL}, NULL, NULL));
     KILN_TRY(settle(&p, NULL));
+    if (p.state.has_refused_folds) {
+        KILN_TRY(kiln_fold_formulas(graph));
+        KILN_TRY(settle(&p, NULL));
+    }
     bool has_detector;
     KILN_TRY(kiln_recognise_detection(graph, &has_detector));
     if (has_detector) KILN_TRY(settle(&p, NULL));

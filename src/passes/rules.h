@@ -8,11 +8,16 @@
 /* What every rule gets as its patch's `user`. */
 typedef struct kiln_pass_state {
     int64_t spare_elements; /* By how much folding may still enlarge the weights. */
+    bool has_refused_folds; /* For want of those. */
 } kiln_pass_state;
 
 /* fold.c */
 int64_t kiln_folding_allowance(const kiln_graph *graph);
 extern const kiln_rule kiln_rule_fold_constants;
+/* Folds each formula of constants whose results are no larger than the weights that it frees,
+ * although single steps would be: a standardised weight is read by its mean and its variance too.
+ */
+KILN_MUST_USE kiln_error *kiln_fold_formulas(kiln_graph *graph);
 
 /* duplicates.c */
 KILN_MUST_USE kiln_error *kiln_merge_duplicates(kiln_graph *graph);

@@ -23,6 +23,18 @@ def test_slices_of_one_weight_fold():
     assert kernels(engine) == {"MatMul": 3}
 
 
+@pytest.mark.parametrize("is_also_used_raw", [False, True])
+def test_standardised_weights_fold_unless_that_keeps_two_copies(is_also_used_raw):
+    net = Net(x=["n", 400])
+    raw = net.weight(400, 400)
+    centred = net.Sub(raw, net.ReduceMean(raw, [0]))
+    deviation = net.Sqrt(net.ReduceMean(net.Mul(centred, centred), [0]))
+    y = net.MatMul("x", net.Div(net.Sub(raw, net.ReduceMin(raw, [0])), deviation))
+    engine = net.check(net.MatMul(y, raw) if is_also_used_raw else y)
+    assert weight_bytes(engine) < 1.02 * 400 * 400 * 4
+    assert is_also_used_raw or titles(engine) == ["MatMul"]
+
+
 @pytest.mark.parametrize("op", ["Expand", "Tile", "Mul"])
 def test_folding_never_inflates_an_engine(op):
     net = Net(x=[512, 512])

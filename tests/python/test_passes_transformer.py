@@ -73,6 +73,14 @@ def test_softmax_is_recognised(sum_axis, matches):
     assert (titles(engine) == ["Softmax"]) == matches
 
 
+def test_softmax_without_a_shift_keeps_the_nan_that_the_model_looks_for():
+    net = Net(x=["n", 3])
+    powers = net.Exp("x")
+    weights = net.Div(powers, net.ReduceSum(powers, [1]))
+    x = np.float32([[1, 2, 3], [-1e4] * 3])
+    net.check(net.Where(net.IsNaN(weights), 0.0, weights), feeds=[{"x": x}])
+
+
 def split_heads(net, x, heads=HEADS, perm=(0, 2, 1, 3)):
     return net.Transpose(net.Reshape(x, [0, 0, heads, DEPTH]), perm=perm)
 

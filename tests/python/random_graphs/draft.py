@@ -140,7 +140,9 @@ class Draft:
             for array, other in zip(exact, moved):
                 require(array.dtype.kind == "f" or np.array_equal(array, other))
                 require(array.size <= MOST_ELEMENTS and array.shape == other.shape)
-                if array.dtype.kind == "f" and not self.is_masking:
+                if array.dtype.kind == "f" and self.is_masking:
+                    require(not np.any(array > LARGEST_STEP))
+                elif array.dtype.kind == "f":
                     require(np.abs(array).max(initial=0) <= LARGEST_STEP)
             results.append(self.value(exact, moved if op in EXACT else self.blurred(moved), name))
         self.nodes += nodes

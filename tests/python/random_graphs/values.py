@@ -63,6 +63,8 @@ def blur(rng, array, precision, as_bytes=False):
     if not sizes.max() < ABSORBING:
         sizes = np.where(sizes < ABSORBING, sizes, 0)
     step = sizes.max() / 254 if as_bytes else sizes * ROUNDING[precision]
+    if precision == "fp16":
+        step = np.maximum(step, np.minimum(sizes, 2**-25))  # Among the subnormal numbers.
     return np.asarray(array + noise * step)
 
 
