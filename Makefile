@@ -18,10 +18,11 @@ in_checkout = PYTHONPATH=python KILN_LIBRARY=$(abspath $(BUILD))/lib/libkiln.so 
               KILN_COMMAND=$(abspath $(BUILD))/bin/kiln
 ctest = cd $(BUILD) && ctest --output-on-failure --no-tests=error
 pytest = $(in_checkout) $(PYTHON) -m pytest -q $(PYTEST_FLAGS)
+tested_models = $(BUILD)/tested-models
 
 .PHONY: all configure run-only install demo tools serve test test-build test-gpu test-sanitizers \
         test-arm test-random test-cluster test-endurance test-packaging \
-        release-files lint format clean
+        release-files fuzz lint format clean
 .NOTPARALLEL:
 
 all: configure
@@ -52,16 +53,31 @@ test-build: configure
 
 test: test-build $(call packages,test)
 	$(ctest) --parallel $(JOBS)
-	$(pytest) --numprocesses $(JOBS)
+	$(pytest) --numprocesses $(JOBS) -p tests.fuzz.recording --seeds $(tested_models)
 
 # Here a missing GPU is a failure, not a skip.
 test-gpu: test-build $(call packages,test) $(call packages,cuda)
 	export KILN_REQUIRE_GPU=1 && $(ctest) -R gpu
 	$(pytest) -m on_device --device cuda
 
+# The sanitizers' tests and the fuzz targets share one build.
+sanitized = BUILD=$(BUILD)-asan CC=clang \
+            CMAKE_FLAGS='$(CMAKE_FLAGS) -DKILN_SANITIZE=ON -DKILN_FUZZ=ON'
 test-sanitizers: $(call packages,test)
-	@$(MAKE) test-build BUILD=$(BUILD)-asan CMAKE_FLAGS='$(CMAKE_FLAGS) -DKILN_SANITIZE=ON'
+	@scripts/need clang
+	@$(MAKE) test-build $(sanitized)
 	scripts/test-sanitizers $(BUILD)-asan $(PYTHON) $(JOBS)
+
+FUZZ_TARGETS ?= model engine arguments
+FUZZ_SECONDS ?= 600
+fuzz: test-build $(call packages,test)
+	@scripts/need clang
+	@[ -d $(tested_models) ] || $(MAKE) test
+	@$(MAKE) configure $(sanitized)
+	cmake --build $(BUILD)-asan --parallel $(JOBS) --target $(FUZZ_TARGETS:%=fuzz_%)
+	@rm -rf $(BUILD)/fuzz-seeds
+	$(in_checkout) $(PYTHON) -m tests.fuzz.seeds $(BUILD) $(FUZZ_SEEDS)
+	scripts/fuzz $(BUILD)-asan $(BUILD)/fuzz-seeds $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 # The CPU's kernels, and engines that are built here, on an emulated 64-bit Arm.
 arm_root = /usr/aarch64-linux-gnu

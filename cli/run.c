@@ -131,7 +131,8 @@ static kiln_error *run_job(job *j) {
     KILN_TRY(kiln_error_join(mistakes, choose_results(j)));
     KILN_TRY(run_once(j));
     if (options->save) KILN_TRY(cli_make_folder(options->save));
-    for (const result *r = j->results.at; r < j->results.at + j->results.count; r++) {
+    for (size_t n = 0; n < j->results.count; n++) {
+        const result *r = &j->results.at[n];
         kiln_view array = cli_output_view(j->context, r->index);
         if (r->path) KILN_TRY(cli_npy_write(r->path, &array));
         KILN_TRY(show(r, &array));

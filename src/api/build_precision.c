@@ -143,7 +143,8 @@ static kiln_error *check_coverage(const kiln_guard *guard, const kiln_precisions
     KILN_TRY(kiln_find_sites(guard->arena, guard->engine->contents.graph, &sites));
     size_t needed = 0, missing = 0;
     const char *example = NULL;
-    for (const kiln_site *site = sites.at; site < sites.at + sites.count; site++) {
+    for (size_t n = 0; n < sites.count; n++) {
+        const kiln_site *site = &sites.at[n];
         if (!site->is_layer_input) continue;
         needed++;
         if (kiln_map_get(&precisions->ranges, site->name, strlen(site->name))) continue;

@@ -44,6 +44,51 @@ bool kiln_pb_next_scalar(kiln_pb_cursor *cursor, kiln_pb_wire wire, uint64_t *ou
     return !cursor->damaged;
 }
 
+bool kiln_pb_seek(kiln_pb_cursor *cursor, uint32_t number, kiln_bytes *out_bytes) {
+    kiln_pb_field field;
+    while (kiln_pb_next(cursor, &field)) {
+        if (field.number != number) continue;
+        *out_bytes = field.bytes;
+        return true;
+    }
+    return false;
+}
+
+kiln_bytes kiln_pb_nth(kiln_bytes message, uint32_t number, size_t index) {
+    kiln_pb_cursor cursor = {message};
+    kiln_bytes bytes;
+    while (kiln_pb_seek(&cursor, number, &bytes)) {
+        if (index-- == 0) return bytes;
+    }
+    return (kiln_bytes){0};
+}
+
+kiln_bytes kiln_pb_first(kiln_bytes message, uint32_t number) {
+    return kiln_pb_nth(message, number, 0);
+}
+
+kiln_bytes kiln_pb_last(kiln_bytes message, uint32_t number) {
+    kiln_pb_cursor cursor = {message};
+    kiln_bytes bytes = {0};
+    while (kiln_pb_seek(&cursor, number, &bytes)) continue;
+    return bytes;
+}
+
+uint64_t kiln_pb_scalar(kiln_bytes message, uint32_t number) {
+    kiln_pb_cursor cursor = {message};
+    for (kiln_pb_field field; kiln_pb_next(&cursor, &field);) {
+        if (field.number == number) return field.bits;
+    }
+    return 0;
+}
+
+bool kiln_pb_is_whole(kiln_bytes message) {
+    kiln_pb_cursor cursor = {message};
+    kiln_pb_field field;
+    while (kiln_pb_next(&cursor, &field)) continue;
+    return !cursor.damaged;
+}
+
 float kiln_pb_float(uint64_t bits) {
     uint32_t low = (uint32_t)bits;
     float value;

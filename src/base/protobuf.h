@@ -30,6 +30,17 @@ bool kiln_pb_next(kiln_pb_cursor *cursor, kiln_pb_field *out_field);
  * a field's `bytes` serves both the packed and the unpacked form. */
 bool kiln_pb_next_scalar(kiln_pb_cursor *cursor, kiln_pb_wire wire, uint64_t *out_bits);
 
+/* Advances to the next field with this number and gives its payload. */
+bool kiln_pb_seek(kiln_pb_cursor *cursor, uint32_t number, kiln_bytes *out_bytes);
+/* The payload of a field's occurrence number `index`. Its `data` is NULL if there is none. */
+kiln_bytes kiln_pb_nth(kiln_bytes message, uint32_t number, size_t index);
+kiln_bytes kiln_pb_first(kiln_bytes message, uint32_t number);
+kiln_bytes kiln_pb_last(kiln_bytes message, uint32_t number);
+/* A scalar field's bits, or 0. */
+uint64_t kiln_pb_scalar(kiln_bytes message, uint32_t number);
+/* True if the message's own fields are well formed. */
+bool kiln_pb_is_whole(kiln_bytes message);
+
 float kiln_pb_float(uint64_t bits);
 double kiln_pb_double(uint64_t bits);
 

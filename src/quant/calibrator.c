@@ -49,7 +49,8 @@ kiln_error *kiln_calibrator_attach(kiln_arena *arena, kiln_graph *graph, kiln_ca
         results[count] = graph->main->last->inputs[count];
     }
     kiln_builder b = kiln_builder_before(graph->main->last);
-    for (const kiln_site *site = sites.at; site < sites.at + sites.count; site++) {
+    for (size_t n = 0; n < sites.count; n++) {
+        const kiln_site *site = &sites.at[n];
         if (site->is_repeat) continue;
         KILN_TRY(add_tensor(arena, site, out));
         names[count] = kiln_arena_printf(arena, "%s (measured)", site->name);

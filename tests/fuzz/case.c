@@ -1,7 +1,7 @@
 #include "case.h"
 
 #include <fcntl.h>
-#include <ftw.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +9,16 @@
 #include <unistd.h>
 
 #include "../c/check.h"
+
+static void stop_gracefully(int signal_number) {
+    (void)signal_number;
+    raise(SIGUSR1);
+}
+
+/* libFuzzer only has a limit on elapsed time. This lets `ulimit -t` end a run as that would. */
+__attribute__((constructor)) static void honour_cpu_limit(void) {
+    sigaction(SIGXCPU, &(struct sigaction){.sa_handler = stop_gracefully, .sa_flags = SA_RESTART}, NULL);
+}
 
 kiln_pb_field case_field(const fuzz_case *c, uint32_t number) {
     kiln_pb_cursor cursor = {c->message};
@@ -35,20 +45,11 @@ const char *case_string(fuzz_case *c, uint32_t number) {
     return all.count ? all.at[all.count - 1] : NULL;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
-    (void)status, (void)kind, (void)place;
-    return remove(path);
-}
-
-static void remove_folder(void) {
-    nftw(case_folder(), remove_entry, 4, FTW_DEPTH | FTW_PHYS);
-}
-
 const char *case_folder(void) {
     static kiln_label path;
     if (*path.text) return path.text;
     kiln_label_printf(&path, "%s/kiln-fuzz-XXXXXX", getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp");
-    CHECK(mkdtemp(path.text) && !atexit(remove_folder));
+    CHECK(mkdtemp(path.text));
     kiln_label variables = path;
     kiln_label_printf(&variables, "/variables");
     CHECK(!mkdir(variables.text, S_IRWXU));

@@ -22,7 +22,7 @@ kiln_strings case_strings(fuzz_case *c, uint32_t number);
 /* NULL if there is none. */
 const char *case_string(fuzz_case *c, uint32_t number);
 
-/* A folder of this process's own, which is removed when it exits. */
+/* A folder of this process's own in TMPDIR, which scripts/fuzz removes. */
 const char *case_folder(void);
 /* Writes a file there, or removes it if `contents` has no data. Gives its path. */
 const char *case_file(fuzz_case *c, const char *name, kiln_bytes contents);

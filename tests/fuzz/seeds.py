@@ -1,6 +1,6 @@
 """Makes each fuzz target's seeds, from the models that the tests built and ONNX's operator tests.
 
-python -m tests.fuzz.seeds RECORDED OUT STAND_IN_NVRTC [MOST]
+python -m tests.fuzz.seeds BUILD [MOST]
 """
 
 import io
@@ -75,8 +75,10 @@ def without_code(cache):
     def skip(at, count=1):
         return skip(cases.read_varint(cache, at)[1], count - 1) if count else at
 
-    size, at = cases.read_varint(cache, 0)
-    count, at = cases.read_varint(cache, skip(at + size, 3))
+    at = 0
+    for _ in range(2):
+        at = sum(cases.read_varint(cache, at))
+    count, at = cases.read_varint(cache, skip(at, 3))
     short = cache[:at]
     for _ in range(count):
         short += cache[at : (at := skip(at))]
@@ -140,28 +142,30 @@ def argument_cases():
     yield {6: bytes(4) + b"a kernel"}
 
 
-def main(recorded, out, nvrtc, most=None):
+def main(build, most=None):
     """With `most`, only about that many models."""
-    os.environ.update(KILN_NVRTC=nvrtc, KILN_CACHE_DIR="")
+    build = Path(build).resolve()
+    out = build / "fuzz-seeds"
+    os.environ.update(KILN_NVRTC=str(build / "stand_in/nvrtc/libnvrtc.so.13"), KILN_CACHE_DIR="")
     warnings.simplefilter("ignore")
     random.seed(0)
-    operators = onnx_operators.load(Path("build/onnx-operator-tests.pickle"))
-    models = [recorded_model(path) for path in sorted(Path(recorded).iterdir())]
+    operators = onnx_operators.load(build / "onnx-operator-tests.pickle")
+    models = [recorded_model(path) for path in sorted(build.glob("tested-models/*"))]
     models += [operator_model(case) for case in operators if "expanded" not in case.name]
     models = random.sample(models, min(len(models), int(most or len(models))))
     with tempfile.TemporaryDirectory() as folder:
         for number, model in enumerate([external_model(), *models]):
-            cases.save(Path(out, "model"), model)
+            cases.save(out / "model", model)
             if number % 10 == 0:
                 mode = random.choice((cases.DESCRIBES, cases.THROUGH_NETWORK, cases.UNOPTIMIZED))
-                cases.save(Path(out, "model"), model | {Model.MODE: mode})
+                cases.save(out / "model", model | {Model.MODE: mode})
             mode = {1: ON_GPU, 2: REFITS, 3: 4, 4: 6, 5: 7}.get(number % 40, 0)
             try:
-                cases.save(Path(out, "engine"), engine_case(model, mode, Path(folder)))
+                cases.save(out / "engine", engine_case(model, mode, Path(folder)))
             except tensorkiln.KilnError:
                 continue  # It needs other files or options, or is one that Kiln refuses.
     for case in argument_cases():
-        cases.save(Path(out, "arguments"), case)
+        cases.save(out / "arguments", case)
 
 
 if __name__ == "__main__":

@@ -73,6 +73,12 @@ def test_a_tensor_larger_than_the_machine_is_refused():
         assert engine.run(feed, max_memory=5 << 20)["y"].sum() == size
 
 
+def test_nothing_is_prepared_for_a_tensor_that_cannot_fit():
+    model = make_model([node("Resize", ["x", "", "", "n"], "y")], {"x": [2], "n": np.int64([1])}, "y")
+    with pytest.raises(tensorkiln.LimitError, match="--max-memory"):
+        tensorkiln.build(model, device="cpu").run({"x": np.float32([1, 2]), "n": np.int64([2**42])})
+
+
 def doubling_functions(depth):
     """Each level calls the one below twice."""
     opsets = [helper.make_opsetid("", 18), helper.make_opsetid("local", 1)]

@@ -34,11 +34,29 @@ def test_external_data(in_one_file, tmp_path):
 
 def test_external_data_behind_links_as_in_a_download_cache(tmp_path):
     save_with_external_data(tmp_path / "blobs")
-    (tmp_path / "snapshot").mkdir()
+    snapshot = tmp_path / "snapshots" / "revision" / "onnx"
+    snapshot.mkdir(parents=True)
     for name in ("model.onnx", "data"):
         (tmp_path / "blobs" / name).rename(tmp_path / "blobs" / f"hash of {name}")
-        (tmp_path / "snapshot" / name).symlink_to(f"../blobs/hash of {name}")
-    assert_runs(tmp_path / "snapshot" / "model.onnx")
+        (snapshot / name).symlink_to(f"../../../blobs/hash of {name}")
+    assert_runs(snapshot / "model.onnx")
+
+
+@pytest.mark.parametrize("way", ["absolute path", "link", "linked folder"])
+def test_external_data_cannot_reach_a_neighbouring_folder(way, tmp_path):
+    """The neighbour's name starts with that of the model's folder."""
+    path = save_with_external_data(tmp_path / "model")
+    (tmp_path / "model2").mkdir()
+    outside = path.with_name("data").rename(tmp_path / "model2" / "data")
+    path.with_name("data").symlink_to(outside)
+    path.with_name("folder").symlink_to(outside.parent)
+    location = {"absolute path": str(outside), "link": "data", "linked folder": "folder/data"}[way]
+    model = onnx.load(path, load_external_data=False)
+    for tensor in model.graph.initializer:
+        tensor.external_data[0].value = location
+    path.write_bytes(model.SerializeToString())
+    with pytest.raises(tensorkiln.ModelError, match="outside the model's folder"):
+        tensorkiln.build(path, device="cpu")
 
 
 def test_external_data_that_is_short_missing_or_elsewhere(tmp_path):

@@ -4,7 +4,8 @@
 #include "cpu/operators/operators.h"
 #include "ops/taps.h"
 
-enum { MOST_TAPS = 64, PIXEL_LANES = 4 };
+/* Tables are made before a run knows that its tensors fit, and count against no limit. */
+enum { MOST_TAPS = 64, MOST_ENTRIES = 1 << 22, PIXEL_LANES = 4 };
 
 typedef float pixel __attribute__((vector_size(PIXEL_LANES * sizeof(float))));
 
@@ -44,8 +45,9 @@ static bool prepare(kiln_cpu_job *job) {
     r->which[0] = r->which[1] = -1;
     for (int i = 0; i < attrs->axes.count; i++) {
         if (changes_nothing(job, i)) continue;
-        if (attrs->axes.at[i] < across - 1 ||
-            kiln_resize_axis_of(&job->call, i).tap_count > MOST_TAPS)
+        const kiln_resize_axis axis = kiln_resize_axis_of(&job->call, i);
+        if (attrs->axes.at[i] < across - 1 || axis.tap_count > MOST_TAPS ||
+            axis.output_size * axis.tap_count > MOST_ENTRIES)
             return false;
         r->which[attrs->axes.at[i] == across] = i;
     }

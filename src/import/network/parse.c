@@ -8,19 +8,10 @@
 #include "import/onnx/onnx.h"
 #include "import/onnx/tensor.h"
 
-static kiln_bytes last_field(kiln_bytes message, uint32_t number) {
-    kiln_bytes found = {message.data, 0};
-    kiln_pb_cursor cursor = {message};
-    for (kiln_pb_field field; kiln_pb_next(&cursor, &field);) {
-        if (field.number == number) found = field.bytes;
-    }
-    return found;
-}
-
 static kiln_error *add_weights(kiln_network *network, kiln_bytes message, bool is_sparse) {
     enum { SPARSE_VALUES = 1, TENSOR_NAME = 8 };
     kiln_bytes name =
-        last_field(is_sparse ? last_field(message, SPARSE_VALUES) : message, TENSOR_NAME);
+        kiln_pb_last(is_sparse ? kiln_pb_last(message, SPARSE_VALUES) : message, TENSOR_NAME);
     const char *kept = kiln_arena_string(&network->arena, (const char *)name.data, name.size);
     if (!kept) return kiln_out_of_memory();
     return kiln_network_put_weights(network, kept, &(kiln_onnx_initializer){message, is_sparse});
@@ -113,7 +104,7 @@ static kiln_error *absorb(kiln_network *network, kiln_onnx_tensor_reader *reader
                           const char *name) {
     enum { EXTERNAL_DATA = 13 };
     kiln_onnx_initializer *stored = kiln_map_get(&network->weights, name, strlen(name));
-    if (stored->is_sparse || !last_field(stored->message, EXTERNAL_DATA).size) return NULL;
+    if (stored->is_sparse || !kiln_pb_last(stored->message, EXTERNAL_DATA).size) return NULL;
     kiln_value *value;
     KILN_TRY_NOTE(kiln_onnx_read_tensor(reader, stored->message, false, &value), "initializer '%s'",
                   name);

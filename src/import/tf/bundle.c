@@ -5,94 +5,17 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/crc32c.h"
 #include "base/file.h"
 #include "base/integer.h"
 #include "base/serial.h"
 #include "import/tf/proto.h"
+#include "import/tf/table.h"
 #include "ops/emit.h"
 
-enum { FOOTER_SIZE = 48, BLOCK_TRAILER_SIZE = 5, MAX_KEY_SIZE = 4096, MAX_SHARDS = 99999 };
+enum { MAX_SHARDS = 99999 };
 enum { HEADER_SHARDS = 1, HEADER_BIG_ENDIAN = 2 };
 enum { DTYPE = 1, SHAPE = 2, SHARD = 3, OFFSET = 4, SIZE = 5, CHECKSUM = 6, SLICES = 7 };
 enum { SLICE_EXTENT = 1, EXTENT_START = 1, EXTENT_LENGTH = 2 };
-
-static uint32_t load_u32(const uint8_t *at) {
-    uint32_t value;
-    memcpy(&value, at, sizeof value);
-    return value;
-}
-
-/* Checksums are stored rotated and offset. */
-static bool checksum_matches(kiln_bytes bytes, uint32_t stored) {
-    uint32_t crc = kiln_crc32c(0, bytes.data, bytes.size);
-    return (crc >> 15 | crc << 17) + 0xa282ead8U == stored;
-}
-
-/* ---- The index, which is a LevelDB table. ---- */
-
-typedef struct block_cursor {
-    kiln_bytes rest;
-    uint8_t key[MAX_KEY_SIZE];
-    size_t key_size;
-    kiln_bytes value;
-} block_cursor;
-
-/* Opens the uncompressed block whose offset and size stand at the start of `handle`. */
-static bool open_block(kiln_bytes file, kiln_bytes *handle, block_cursor *out) {
-    uint64_t offset, size;
-    kiln_bytes skipped, block, trailer;
-    if (!kiln_read_varint(handle, &offset) || !kiln_read_varint(handle, &size) || size < 4 ||
-        !kiln_read_span(&file, offset, &skipped) || !kiln_read_span(&file, size, &block) ||
-        !kiln_read_span(&file, BLOCK_TRAILER_SIZE, &trailer) || trailer.data[0] != 0 ||
-        !checksum_matches((kiln_bytes){block.data, block.size + 1}, load_u32(trailer.data + 1))) {
-        return false;
-    }
-    uint64_t restarts_size = ((uint64_t)load_u32(block.data + size - 4) + 1) * 4;
-    if (restarts_size > size) return false;
-    out->rest = (kiln_bytes){block.data, size - restarts_size};
-    out->key_size = 0;
-    return true;
-}
-
-static bool next_entry(block_cursor *cursor) {
-    uint64_t shared, added, value_size;
-    kiln_bytes *in = &cursor->rest, ending;
-    if (!kiln_read_varint(in, &shared) || !kiln_read_varint(in, &added) ||
-        !kiln_read_varint(in, &value_size) || shared > cursor->key_size ||
-        added > MAX_KEY_SIZE - shared || !kiln_read_span(in, added, &ending)) {
-        return false;
-    }
-    memcpy(cursor->key + shared, ending.data, added);
-    cursor->key_size = shared + added;
-    return kiln_read_span(in, value_size, &cursor->value);
-}
-
-static kiln_error *read_index(kiln_tf_bundle *bundle, kiln_bytes file) {
-    static const uint8_t magic[] = {0x57, 0xfb, 0x80, 0x8b, 0x24, 0x75, 0x47, 0xdb};
-    if (file.size < FOOTER_SIZE ||
-        memcmp(file.data + file.size - sizeof magic, magic, sizeof magic) != 0) {
-        return kiln_tf_damaged("it");
-    }
-    kiln_bytes footer = {file.data + file.size - FOOTER_SIZE, FOOTER_SIZE};
-    block_cursor blocks, entries;
-    /* The first handle is of a block that checkpoints leave empty. */
-    if (!open_block(file, &footer, &entries) || !open_block(file, &footer, &blocks)) {
-        return kiln_tf_damaged("it");
-    }
-    while (blocks.rest.size) {
-        if (!next_entry(&blocks) || !open_block(file, &blocks.value, &entries))
-            return kiln_tf_damaged("it");
-        while (entries.rest.size) {
-            if (!next_entry(&entries)) return kiln_tf_damaged("it");
-            void *value = kiln_arena_copy(bundle->arena, &entries.value, sizeof entries.value);
-            if (!value) return kiln_out_of_memory();
-            KILN_TRY(kiln_map_put(bundle->arena, &bundle->entries, entries.key, entries.key_size,
-                                  value));
-        }
-    }
-    return NULL;
-}
 
 kiln_error *kiln_tf_bundle_open(kiln_arena *arena, kiln_graph *graph, const char *prefix,
                                 kiln_tf_bundle *out) {
@@ -107,11 +30,11 @@ kiln_error *kiln_tf_bundle_open(kiln_arena *arena, kiln_graph *graph, const char
     }
     kiln_bytes file;
     KILN_TRY(kiln_graph_map_file(graph, path, &file));
-    KILN_TRY_NOTE(read_index(out, file), "%s", path);
+    KILN_TRY_NOTE(kiln_tf_table_read(arena, file, &out->entries), "%s", path);
     const kiln_bytes *header = kiln_map_get(&out->entries, "", 0);
-    uint64_t count = header ? kiln_tf_scalar_field(*header, HEADER_SHARDS) : 0;
+    uint64_t count = header ? kiln_pb_scalar(*header, HEADER_SHARDS) : 0;
     if (!count || count > MAX_SHARDS) return kiln_error_note(kiln_tf_damaged("it"), "%s", path);
-    if (kiln_tf_scalar_field(*header, HEADER_BIG_ENDIAN)) {
+    if (kiln_pb_scalar(*header, HEADER_BIG_ENDIAN)) {
         return kiln_errorf(KILN_UNSUPPORTED, "%s: big-endian checkpoints are not supported", path);
     }
     out->shard_count = count;
@@ -119,11 +42,9 @@ kiln_error *kiln_tf_bundle_open(kiln_arena *arena, kiln_graph *graph, const char
     return out->shards ? NULL : kiln_out_of_memory();
 }
 
-/* ---- Tensors. ---- */
-
 static kiln_error *read_type(kiln_bytes entry, kiln_view *out) {
-    KILN_TRY(kiln_tf_dtype((int64_t)kiln_tf_scalar_field(entry, DTYPE), &out->dtype));
-    KILN_TRY(kiln_tf_shape(kiln_tf_field(entry, SHAPE), &out->shape));
+    KILN_TRY(kiln_tf_dtype((int64_t)kiln_pb_scalar(entry, DTYPE), &out->dtype));
+    KILN_TRY(kiln_tf_shape(kiln_pb_first(entry, SHAPE), &out->shape));
     return out->shape.rank >= 0 && kiln_shape_is_valid(&out->shape)
                ? NULL
                : kiln_tf_damaged("the checkpoint");
@@ -131,7 +52,7 @@ static kiln_error *read_type(kiln_bytes entry, kiln_view *out) {
 
 static kiln_error *read_stored(kiln_tf_bundle *bundle, kiln_bytes entry, kiln_view *out) {
     KILN_TRY(read_type(entry, out));
-    uint64_t shard = kiln_tf_scalar_field(entry, SHARD), size = kiln_tf_scalar_field(entry, SIZE);
+    uint64_t shard = kiln_pb_scalar(entry, SHARD), size = kiln_pb_scalar(entry, SIZE);
     if (shard >= bundle->shard_count || size != kiln_view_size(out))
         return kiln_tf_damaged("the checkpoint");
     const char *path = kiln_arena_printf(bundle->arena, "%s.data-%05" PRIu64 "-of-%05" PRIu64,
@@ -140,9 +61,9 @@ static kiln_error *read_stored(kiln_tf_bundle *bundle, kiln_bytes entry, kiln_vi
     if (!bundle->shards[shard].data)
         KILN_TRY(kiln_graph_map_file(bundle->graph, path, &bundle->shards[shard]));
     kiln_bytes file = bundle->shards[shard], skipped, bytes;
-    if (!kiln_read_span(&file, kiln_tf_scalar_field(entry, OFFSET), &skipped) ||
+    if (!kiln_read_span(&file, kiln_pb_scalar(entry, OFFSET), &skipped) ||
         !kiln_read_span(&file, size, &bytes) ||
-        !checksum_matches(bytes, (uint32_t)kiln_tf_scalar_field(entry, CHECKSUM))) {
+        !kiln_tf_checksum_matches(bytes, (uint32_t)kiln_pb_scalar(entry, CHECKSUM))) {
         return kiln_error_note(kiln_tf_damaged("it"), "%s", path);
     }
     out->data = (void *)bytes.data;
@@ -182,10 +103,10 @@ static bool read_extent(kiln_bytes slice, const kiln_shape *whole, extent *out,
                         kiln_shape *out_shape) {
     *out_shape = *whole;
     for (int i = 0; i < whole->rank; i++) {
-        kiln_bytes axis = kiln_tf_field_at(slice, SLICE_EXTENT, (size_t)i);
-        int64_t start = out->start[i] = (int64_t)kiln_tf_scalar_field(axis, EXTENT_START);
-        bool has_length = kiln_tf_field(axis, EXTENT_LENGTH).data;
-        out->length[i] = has_length ? (int64_t)kiln_tf_scalar_field(axis, EXTENT_LENGTH) : -1;
+        kiln_bytes axis = kiln_pb_nth(slice, SLICE_EXTENT, (size_t)i);
+        int64_t start = out->start[i] = (int64_t)kiln_pb_scalar(axis, EXTENT_START);
+        bool has_length = kiln_pb_first(axis, EXTENT_LENGTH).data;
+        out->length[i] = has_length ? (int64_t)kiln_pb_scalar(axis, EXTENT_LENGTH) : -1;
         if (has_length) out_shape->dims[i] = out->length[i];
         if (start < 0 || out_shape->dims[i] < 0 || out_shape->dims[i] > whole->dims[i] - start)
             return false;
@@ -214,7 +135,7 @@ static kiln_error *gather_parts(kiln_tf_bundle *bundle, const char *name, kiln_b
     kiln_pb_cursor cursor = {entry};
     kiln_bytes slice;
     int64_t missing = kiln_shape_count(&whole->shape);
-    while (missing >= 0 && kiln_tf_next(&cursor, SLICES, &slice)) {
+    while (missing >= 0 && kiln_pb_seek(&cursor, SLICES, &slice)) {
         extent place = {0};
         kiln_shape shape;
         kiln_view part = {0};
@@ -270,7 +191,7 @@ kiln_value *kiln_tf_bundle_read(kiln_tf_bundle *bundle, kiln_builder *b, const c
                                                 "does it belong to this graph?",
                                                 bundle->prefix, key));
     }
-    if (kiln_tf_field(*entry, SLICES).data)
+    if (kiln_pb_first(*entry, SLICES).data)
         return take_slice(b, read_partitioned(bundle, b, key, *entry), slice);
     kiln_view view = {0};
     kiln_error *error = read_stored(bundle, *entry, &view);

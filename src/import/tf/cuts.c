@@ -66,8 +66,7 @@ static kiln_error *stated_shape(kiln_tf_tensor tensor, kiln_shape *out) {
     const kiln_tf_node *node = tensor.node;
     for (size_t i = 0; i < KILN_COUNT_OF(lists); i++) {
         kiln_bytes list = kiln_tf_attr(node->proto, lists[i], KILN_TF_ATTR_LIST);
-        KILN_TRY(
-            kiln_tf_shape(kiln_tf_field_at(list, KILN_TF_ATTR_SHAPE, (size_t)tensor.index), out));
+        KILN_TRY(kiln_tf_shape(kiln_pb_nth(list, KILN_TF_ATTR_SHAPE, (size_t)tensor.index), out));
         if (out->rank != KILN_RANK_UNSET) return NULL;
     }
     if (decodes_pictures(node) && !kiln_tf_is(node, "DecodeGif")) {

@@ -63,8 +63,8 @@ static kiln_error *bind_arguments(kiln_tf_namespace *names, kiln_bytes signature
     kiln_pb_cursor cursor = {signature};
     kiln_bytes argument;
     size_t count = 0;
-    for (; kiln_tf_next(&cursor, INPUT_ARGUMENT, &argument); count++) {
-        kiln_bytes name = kiln_tf_field(argument, NAME);
+    for (; kiln_pb_seek(&cursor, INPUT_ARGUMENT, &argument); count++) {
+        kiln_bytes name = kiln_pb_first(argument, NAME);
         if (count >= arguments->count || !name.size) continue;
         KILN_TRY(kiln_map_put(names->arena, &names->arguments, name.data, name.size,
                               &arguments->at[count]));
@@ -79,17 +79,17 @@ static kiln_error *find_results(expansion *e, const kiln_tf_namespace *names, ki
     kiln_map by_name = {0};
     kiln_pb_cursor cursor = {function};
     kiln_bytes entry;
-    while (kiln_tf_next(&cursor, RESULT, &entry)) {
-        kiln_bytes key = kiln_tf_field(entry, KILN_TF_ENTRY_KEY);
-        kiln_tf_tensor result = kiln_tf_resolve(names, kiln_tf_field(entry, KILN_TF_ENTRY_VALUE));
+    while (kiln_pb_seek(&cursor, RESULT, &entry)) {
+        kiln_bytes key = kiln_pb_first(entry, KILN_TF_ENTRY_KEY);
+        kiln_tf_tensor result = kiln_tf_resolve(names, kiln_pb_first(entry, KILN_TF_ENTRY_VALUE));
         if (!key.size || !result.node) continue;
         void *copy = kiln_arena_copy(&e->scratch, &result, sizeof result);
         if (!copy) return kiln_out_of_memory();
         KILN_TRY(kiln_map_put(&e->scratch, &by_name, key.data, key.size, copy));
     }
-    cursor = (kiln_pb_cursor){kiln_tf_field(function, SIGNATURE)};
-    while (kiln_tf_next(&cursor, OUTPUT_ARGUMENT, &entry)) {
-        kiln_bytes name = kiln_tf_field(entry, NAME);
+    cursor = (kiln_pb_cursor){kiln_pb_first(function, SIGNATURE)};
+    while (kiln_pb_seek(&cursor, OUTPUT_ARGUMENT, &entry)) {
+        kiln_bytes name = kiln_pb_first(entry, NAME);
         const kiln_tf_tensor *result =
             name.size ? kiln_map_get(&by_name, name.data, name.size) : NULL;
         if (!result) return kiln_tf_damaged("the function that it calls");
@@ -108,7 +108,7 @@ static kiln_error *instantiate(expansion *e, instance *copy) {
     if (copy->part)
         names.prefix = kiln_arena_printf(&e->scratch, "%s/%s", names.prefix, copy->part);
     if (!names.prefix) return kiln_out_of_memory();
-    KILN_TRY(bind_arguments(&names, kiln_tf_field(*function, SIGNATURE), &copy->arguments));
+    KILN_TRY(bind_arguments(&names, kiln_pb_first(*function, SIGNATURE), &copy->arguments));
 
     size_t first = graph->nodes.count;
     KILN_TRY(kiln_tf_graph_add_nodes(graph, &names, *function, NODE));
@@ -119,16 +119,16 @@ static kiln_error *instantiate(expansion *e, instance *copy) {
     kiln_tf_nodes *effects = copy->part ? &e->call->effects : &e->call->controls;
     kiln_pb_cursor cursor = {*function};
     kiln_bytes entry;
-    while (kiln_tf_next(&cursor, CONTROL_RESULT, &entry)) {
+    while (kiln_pb_seek(&cursor, CONTROL_RESULT, &entry)) {
         kiln_tf_node *effect =
-            kiln_tf_resolve(&names, kiln_tf_field(entry, KILN_TF_ENTRY_VALUE)).node;
+            kiln_tf_resolve(&names, kiln_pb_first(entry, KILN_TF_ENTRY_VALUE)).node;
         if (effect) KILN_TRY_PUSH(&graph->arena, effects, effect);
     }
     return find_results(e, &names, *function, &copy->results);
 }
 
 static kiln_bytes function_attr(const kiln_tf_node *node, const char *name) {
-    return kiln_tf_field(kiln_tf_attr(node->proto, name, KILN_TF_ATTR_FUNCTION), NAME);
+    return kiln_pb_first(kiln_tf_attr(node->proto, name, KILN_TF_ATTR_FUNCTION), NAME);
 }
 
 /* A node that follows all that the call follows. */
@@ -202,10 +202,10 @@ static kiln_error *lower_case(expansion *e, kiln_tf_tensors *out_results) {
     KILN_VEC(instance) branches = {0};
     kiln_pb_cursor cursor = {kiln_tf_attr(e->call->proto, "branches", KILN_TF_ATTR_LIST)};
     kiln_bytes function;
-    while (kiln_tf_next(&cursor, KILN_TF_ATTR_FUNCTIONS, &function)) {
+    while (kiln_pb_seek(&cursor, KILN_TF_ATTR_FUNCTIONS, &function)) {
         const char *part = kiln_arena_printf(&e->scratch, "branch%zu", branches.count);
         if (!part) return kiln_out_of_memory();
-        KILN_TRY_PUSH(&e->scratch, &branches, (instance){kiln_tf_field(function, NAME), part});
+        KILN_TRY_PUSH(&e->scratch, &branches, (instance){kiln_pb_first(function, NAME), part});
     }
     return lower_choice(e, branches.at, branches.count, "_CaseTest", out_results);
 }

@@ -28,9 +28,9 @@ kiln_error *kiln_tf_graph_add(kiln_tf_graph *graph, const char *name, const char
 static bool attrs_are_whole(kiln_bytes proto) {
     kiln_pb_cursor cursor = {proto};
     kiln_bytes entry;
-    while (kiln_tf_next(&cursor, KILN_TF_NODE_ATTR, &entry)) {
-        kiln_bytes value = kiln_tf_field(entry, KILN_TF_ENTRY_VALUE);
-        if (!kiln_tf_is_whole(entry) || !kiln_tf_is_whole(value)) return false;
+    while (kiln_pb_seek(&cursor, KILN_TF_NODE_ATTR, &entry)) {
+        kiln_bytes value = kiln_pb_first(entry, KILN_TF_ENTRY_VALUE);
+        if (!kiln_pb_is_whole(entry) || !kiln_pb_is_whole(value)) return false;
     }
     return !cursor.damaged;
 }
@@ -44,8 +44,8 @@ static char *prefixed(kiln_arena *arena, const char *prefix, kiln_bytes name) {
 static kiln_error *add_node(kiln_tf_graph *graph, kiln_tf_namespace *names, kiln_bytes proto) {
     enum { MAX_NAME_SIZE = 1 << 16 };
     kiln_arena *arena = &graph->arena;
-    kiln_bytes name = kiln_tf_field(proto, KILN_TF_NODE_NAME);
-    kiln_bytes op = kiln_tf_field(proto, KILN_TF_NODE_OP);
+    kiln_bytes name = kiln_pb_first(proto, KILN_TF_NODE_NAME);
+    kiln_bytes op = kiln_pb_first(proto, KILN_TF_NODE_OP);
     if (!name.size || name.size > MAX_NAME_SIZE || !op.size || !attrs_are_whole(proto)) {
         return kiln_tf_damaged("the graph");
     }
@@ -110,7 +110,7 @@ static kiln_error *connect_node(kiln_tf_graph *graph, const kiln_tf_namespace *n
                                 kiln_tf_node *node) {
     kiln_pb_cursor cursor = {node->proto};
     kiln_bytes name;
-    while (kiln_tf_next(&cursor, KILN_TF_NODE_INPUT, &name)) {
+    while (kiln_pb_seek(&cursor, KILN_TF_NODE_INPUT, &name)) {
         if (name.size && name.data[0] == '^') {
             /* Tools that strip nodes from a graph often leave the control edges to them. */
             kiln_tf_node *control = kiln_map_get(names->nodes, name.data + 1, name.size - 1);
@@ -136,7 +136,7 @@ kiln_error *kiln_tf_graph_add_nodes(kiln_tf_graph *graph, kiln_tf_namespace *nam
     size_t first = graph->nodes.count;
     kiln_pb_cursor cursor = {message};
     kiln_bytes proto;
-    while (kiln_tf_next(&cursor, number, &proto)) KILN_TRY(add_node(graph, names, proto));
+    while (kiln_pb_seek(&cursor, number, &proto)) KILN_TRY(add_node(graph, names, proto));
     if (cursor.damaged) return kiln_tf_damaged("the graph");
     for (size_t i = first; i < graph->nodes.count; i++) {
         KILN_TRY(connect_node(graph, names, graph->nodes.at[i]));
@@ -147,9 +147,9 @@ kiln_error *kiln_tf_graph_add_nodes(kiln_tf_graph *graph, kiln_tf_namespace *nam
 static kiln_error *index_functions(kiln_tf_graph *graph, kiln_bytes library) {
     kiln_pb_cursor cursor = {library};
     kiln_bytes function;
-    while (kiln_tf_next(&cursor, LIBRARY_FUNCTION, &function)) {
+    while (kiln_pb_seek(&cursor, LIBRARY_FUNCTION, &function)) {
         kiln_bytes name =
-            kiln_tf_field(kiln_tf_field(function, FUNCTION_SIGNATURE), SIGNATURE_NAME);
+            kiln_pb_first(kiln_pb_first(function, FUNCTION_SIGNATURE), SIGNATURE_NAME);
         if (!name.size) return kiln_tf_damaged("the graph's function library");
         kiln_bytes *copy = kiln_arena_copy(&graph->arena, &function, sizeof function);
         if (!copy) return kiln_out_of_memory();
@@ -170,9 +170,9 @@ static kiln_error *index_rules(kiln_tf_graph *graph) {
 
 kiln_error *kiln_tf_graph_load(kiln_tf_graph *graph, kiln_bytes graph_def) {
     graph->producer =
-        (int64_t)kiln_tf_scalar_field(kiln_tf_field(graph_def, GRAPH_VERSIONS), VERSIONS_PRODUCER);
+        (int64_t)kiln_pb_scalar(kiln_pb_first(graph_def, GRAPH_VERSIONS), VERSIONS_PRODUCER);
     KILN_TRY(index_rules(graph));
-    KILN_TRY(index_functions(graph, kiln_tf_field(graph_def, GRAPH_LIBRARY)));
+    KILN_TRY(index_functions(graph, kiln_pb_first(graph_def, GRAPH_LIBRARY)));
     kiln_tf_namespace names = {.arena = &graph->arena, .nodes = &graph->by_name};
     KILN_TRY(kiln_tf_graph_add_nodes(graph, &names, graph_def, GRAPH_NODE));
     if (!graph->nodes.count) return kiln_errorf(KILN_INVALID_MODEL, "the graph has no nodes");

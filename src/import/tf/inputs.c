@@ -34,8 +34,8 @@ static int rank_demanded_by(const kiln_tf_node *user) {
 static bool is_flat_constant(const kiln_tf_node *node) {
     enum { TENSOR_SHAPE = 2, SHAPE_DIM = 2 };
     kiln_bytes shape =
-        kiln_tf_field(kiln_tf_attr(node->proto, "value", KILN_TF_ATTR_TENSOR), TENSOR_SHAPE);
-    return node->role == KILN_TF_CONSTANT && !kiln_tf_field_at(shape, SHAPE_DIM, 1).data;
+        kiln_pb_first(kiln_tf_attr(node->proto, "value", KILN_TF_ATTR_TENSOR), TENSOR_SHAPE);
+    return node->role == KILN_TF_CONSTANT && !kiln_pb_nth(shape, SHAPE_DIM, 1).data;
 }
 
 /* True if `user`'s result has the rank of `node`'s, taking that to be at least 1. */

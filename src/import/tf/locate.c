@@ -45,7 +45,7 @@ static const char *latest_checkpoint(kiln_arena *arena, const char *folder) {
     if (text.size) error = kiln_text_format_convert(text, kiln_tf_checkpoint_state_schema, &state);
     if (!error && state.size) {
         name = kiln_tf_string(arena,
-                              kiln_tf_field((kiln_bytes){(uint8_t *)state.data, state.size}, 1));
+                              kiln_pb_first((kiln_bytes){(uint8_t *)state.data, state.size}, 1));
     }
     kiln_error_free(error);
     kiln_text_free(&state);

@@ -25,7 +25,7 @@ static const kiln_text_field *const schemas[] = {[GRAPH] = kiln_tf_graph_schema,
                                                  [META_GRAPH] = kiln_tf_meta_graph_schema,
                                                  [SAVED_MODEL] = kiln_tf_saved_model_schema};
 
-/* As kiln_tf_field(), but gives what there is of a field that is cut short. */
+/* As kiln_pb_first(), but gives what there is of a field that is cut short. */
 static kiln_bytes field_start(kiln_bytes message, uint32_t number) {
     kiln_pb_cursor cursor = {message};
     kiln_pb_field field;
@@ -40,11 +40,11 @@ static kiln_bytes field_start(kiln_bytes message, uint32_t number) {
 }
 
 static bool starts_graph(kiln_bytes bytes) {
-    kiln_bytes node = field_start(bytes, GRAPH_NODE), op = kiln_tf_field(node, KILN_TF_NODE_OP);
+    kiln_bytes node = field_start(bytes, GRAPH_NODE), op = kiln_pb_first(node, KILN_TF_NODE_OP);
     for (size_t i = 0; i < op.size; i++) {
         if (op.data[i] <= ' ' || op.data[i] > '~') return false;
     }
-    return op.size && kiln_tf_field(node, KILN_TF_NODE_NAME).size;
+    return op.size && kiln_pb_first(node, KILN_TF_NODE_NAME).size;
 }
 
 /* A MetaGraphDef opens with the definitions of its operators, and may be cut within them. */
@@ -52,7 +52,7 @@ static bool starts_meta_graph(kiln_bytes bytes) {
     enum { INFO_OP_LIST = 2, LIST_OP = 1 };
     if (starts_graph(field_start(bytes, META_GRAPH_DEF))) return true;
     kiln_bytes op = field_start(field_start(field_start(bytes, META_INFO), INFO_OP_LIST), LIST_OP);
-    return !kiln_tf_is_whole(bytes) && kiln_tf_field(op, 1).size;
+    return !kiln_pb_is_whole(bytes) && kiln_pb_first(op, 1).size;
 }
 
 static container text_container(kiln_bytes bytes) {
@@ -86,9 +86,9 @@ static bool is_listed(const char *list, kiln_bytes tag) {
 static bool has_exactly(kiln_bytes meta_graph, const char *tags) {
     size_t wanted = *tags != 0;
     for (const char *c = tags; *c; c++) wanted += *c == ',';
-    kiln_pb_cursor cursor = {kiln_tf_field(meta_graph, META_INFO)};
+    kiln_pb_cursor cursor = {kiln_pb_first(meta_graph, META_INFO)};
     kiln_bytes tag;
-    for (; kiln_tf_next(&cursor, INFO_TAG, &tag); wanted--) {
+    for (; kiln_pb_seek(&cursor, INFO_TAG, &tag); wanted--) {
         if (!is_listed(tags, tag)) return false;
     }
     return wanted == 0;
@@ -100,9 +100,9 @@ static kiln_error *no_such_tags(kiln_bytes saved_model, const char *tags) {
                      "the SavedModel has no graph tagged '%s'; choose one with --tags:", tags);
     kiln_pb_cursor graphs = {saved_model};
     kiln_bytes meta_graph, tag;
-    while (kiln_tf_next(&graphs, SAVED_MODEL_META_GRAPH, &meta_graph)) {
-        kiln_pb_cursor cursor = {kiln_tf_field(meta_graph, META_INFO)};
-        for (const char *before = " "; kiln_tf_next(&cursor, INFO_TAG, &tag); before = ",") {
+    while (kiln_pb_seek(&graphs, SAVED_MODEL_META_GRAPH, &meta_graph)) {
+        kiln_pb_cursor cursor = {kiln_pb_first(meta_graph, META_INFO)};
+        for (const char *before = " "; kiln_pb_seek(&cursor, INFO_TAG, &tag); before = ",") {
             kiln_text_puts(&text, before);
             kiln_text_append(&text, tag.data, tag.size);
         }
@@ -111,11 +111,11 @@ static kiln_error *no_such_tags(kiln_bytes saved_model, const char *tags) {
 }
 
 static kiln_error *choose_meta_graph(kiln_bytes saved_model, const char *tags, kiln_bytes *out) {
-    *out = kiln_tf_field(saved_model, SAVED_MODEL_META_GRAPH);
-    if (!tags && !kiln_tf_field_at(saved_model, SAVED_MODEL_META_GRAPH, 1).data) return NULL;
+    *out = kiln_pb_first(saved_model, SAVED_MODEL_META_GRAPH);
+    if (!tags && !kiln_pb_nth(saved_model, SAVED_MODEL_META_GRAPH, 1).data) return NULL;
     if (!tags) tags = "serve";
     kiln_pb_cursor cursor = {saved_model};
-    while (kiln_tf_next(&cursor, SAVED_MODEL_META_GRAPH, out)) {
+    while (kiln_pb_seek(&cursor, SAVED_MODEL_META_GRAPH, out)) {
         if (has_exactly(*out, tags)) return NULL;
     }
     return no_such_tags(saved_model, tags);
@@ -131,12 +131,12 @@ static kiln_error *read_ports(kiln_arena *arena, kiln_bytes signature, uint32_t 
                               kiln_tf_ports *out) {
     kiln_pb_cursor cursor = {signature};
     kiln_bytes entry;
-    while (kiln_tf_next(&cursor, number, &entry)) {
-        kiln_bytes info = kiln_tf_field(entry, KILN_TF_ENTRY_VALUE);
-        kiln_tf_port port = {kiln_tf_string(arena, kiln_tf_field(entry, KILN_TF_ENTRY_KEY)),
-                             kiln_tf_string(arena, kiln_tf_field(info, TENSOR_NAME)),
-                             (int64_t)kiln_tf_scalar_field(info, TENSOR_DTYPE),
-                             kiln_tf_field(info, TENSOR_SHAPE)};
+    while (kiln_pb_seek(&cursor, number, &entry)) {
+        kiln_bytes info = kiln_pb_first(entry, KILN_TF_ENTRY_VALUE);
+        kiln_tf_port port = {kiln_tf_string(arena, kiln_pb_first(entry, KILN_TF_ENTRY_KEY)),
+                             kiln_tf_string(arena, kiln_pb_first(info, TENSOR_NAME)),
+                             (int64_t)kiln_pb_scalar(info, TENSOR_DTYPE),
+                             kiln_pb_first(info, TENSOR_SHAPE)};
         if (!port.key || !port.tensor) return kiln_out_of_memory();
         if (!*port.tensor) {
             return kiln_errorf(KILN_UNSUPPORTED,
@@ -156,12 +156,12 @@ static kiln_error *choose_signature(kiln_import_request *request, kiln_bytes met
     kiln_pb_cursor cursor = {meta_graph};
     kiln_bytes entry, chosen = {0};
     bool is_found = false;
-    while (!is_found && kiln_tf_next(&cursor, META_SIGNATURE, &entry)) {
-        const char *key = kiln_tf_string(arena, kiln_tf_field(entry, KILN_TF_ENTRY_KEY));
+    while (!is_found && kiln_pb_seek(&cursor, META_SIGNATURE, &entry)) {
+        const char *key = kiln_tf_string(arena, kiln_pb_first(entry, KILN_TF_ENTRY_KEY));
         if (!key) return kiln_out_of_memory();
         if (strncmp(key, "__saved_model_", strlen("__saved_model_")) == 0) continue;
         KILN_TRY_PUSH(arena, &keys, key);
-        chosen = kiln_tf_field(entry, KILN_TF_ENTRY_VALUE);
+        chosen = kiln_pb_first(entry, KILN_TF_ENTRY_VALUE);
         is_found = strcmp(key, wanted) == 0;
     }
     if (!is_found && request->signature) {
@@ -200,7 +200,7 @@ kiln_error *kiln_tf_model_open(kiln_import_request *request, kiln_tf_model *mode
         KILN_TRY(kiln_text_format_convert(bytes, schemas[kind], &model->converted));
         bytes = (kiln_bytes){(const uint8_t *)model->converted.data, model->converted.size};
     }
-    if (!kiln_tf_is_whole(bytes)) return kiln_tf_damaged("the file");
+    if (!kiln_pb_is_whole(bytes)) return kiln_tf_damaged("the file");
     if (request->tags && kind != SAVED_MODEL) {
         return kiln_errorf(KILN_INVALID_ARGUMENT, "--tags is for SavedModels, but this is a %s",
                            request->format);
@@ -213,7 +213,7 @@ kiln_error *kiln_tf_model_open(kiln_import_request *request, kiln_tf_model *mode
     model->graph_def = bytes;
     if (kind == GRAPH) return NULL;
     if (kind == SAVED_MODEL) KILN_TRY(choose_meta_graph(bytes, request->tags, &bytes));
-    if (!kiln_tf_is_whole(bytes)) return kiln_tf_damaged("the file");
-    model->graph_def = kiln_tf_field(bytes, META_GRAPH_DEF);
+    if (!kiln_pb_is_whole(bytes)) return kiln_tf_damaged("the file");
+    model->graph_def = kiln_pb_first(bytes, META_GRAPH_DEF);
     return choose_signature(request, bytes, model);
 }

@@ -120,12 +120,12 @@ static bool is_telling(const char *key) {
 
 static kiln_error *add_attributes(lister *l, const kiln_tf_node *source, kiln_outline_node *node) {
     kiln_pb_cursor entries = {source->proto};
-    for (kiln_bytes entry; kiln_tf_next(&entries, KILN_TF_NODE_ATTR, &entry);) {
-        const char *key = kiln_tf_string(l->im->arena, kiln_tf_field(entry, KILN_TF_ENTRY_KEY));
+    for (kiln_bytes entry; kiln_pb_seek(&entries, KILN_TF_NODE_ATTR, &entry);) {
+        const char *key = kiln_tf_string(l->im->arena, kiln_pb_first(entry, KILN_TF_ENTRY_KEY));
         if (!key) return kiln_out_of_memory();
         if (!is_telling(key)) continue;
         kiln_text text = {0};
-        print_attribute(kiln_tf_field(entry, KILN_TF_ENTRY_VALUE), &text);
+        print_attribute(kiln_pb_first(entry, KILN_TF_ENTRY_VALUE), &text);
         KILN_TRY(kiln_outline_set(l->outline, node, key, &text));
     }
     return NULL;

@@ -2,52 +2,6 @@
 
 #include <string.h>
 
-bool kiln_tf_next(kiln_pb_cursor *cursor, uint32_t number, kiln_bytes *out_bytes) {
-    kiln_pb_field field;
-    while (kiln_pb_next(cursor, &field)) {
-        if (field.number != number) continue;
-        *out_bytes = field.bytes;
-        return true;
-    }
-    return false;
-}
-
-kiln_bytes kiln_tf_field_at(kiln_bytes message, uint32_t number, size_t index) {
-    kiln_pb_cursor cursor = {message};
-    kiln_bytes bytes;
-    while (kiln_tf_next(&cursor, number, &bytes)) {
-        if (index-- == 0) return bytes;
-    }
-    return (kiln_bytes){0};
-}
-
-kiln_bytes kiln_tf_field(kiln_bytes message, uint32_t number) {
-    return kiln_tf_field_at(message, number, 0);
-}
-
-static bool find_scalar(kiln_bytes message, uint32_t number, uint64_t *out_bits) {
-    kiln_pb_cursor cursor = {message};
-    kiln_pb_field field;
-    while (kiln_pb_next(&cursor, &field)) {
-        if (field.number != number) continue;
-        *out_bits = field.bits;
-        return true;
-    }
-    return false;
-}
-
-uint64_t kiln_tf_scalar_field(kiln_bytes message, uint32_t number) {
-    uint64_t bits;
-    return find_scalar(message, number, &bits) ? bits : 0;
-}
-
-bool kiln_tf_is_whole(kiln_bytes message) {
-    kiln_pb_cursor cursor = {message};
-    kiln_pb_field field;
-    while (kiln_pb_next(&cursor, &field)) continue;
-    return !cursor.damaged;
-}
-
 bool kiln_tf_bytes_are(kiln_bytes bytes, const char *text) {
     return bytes.size == strlen(text) && (!bytes.size || !memcmp(bytes.data, text, bytes.size));
 }
@@ -64,16 +18,16 @@ kiln_error *kiln_tf_damaged(const char *what) {
 static kiln_bytes attr_value(kiln_bytes node, const char *name) {
     kiln_pb_cursor cursor = {node};
     kiln_bytes entry;
-    while (kiln_tf_next(&cursor, KILN_TF_NODE_ATTR, &entry)) {
-        if (kiln_tf_bytes_are(kiln_tf_field(entry, KILN_TF_ENTRY_KEY), name)) {
-            return kiln_tf_field(entry, KILN_TF_ENTRY_VALUE);
+    while (kiln_pb_seek(&cursor, KILN_TF_NODE_ATTR, &entry)) {
+        if (kiln_tf_bytes_are(kiln_pb_first(entry, KILN_TF_ENTRY_KEY), name)) {
+            return kiln_pb_first(entry, KILN_TF_ENTRY_VALUE);
         }
     }
     return (kiln_bytes){0};
 }
 
 kiln_bytes kiln_tf_attr(kiln_bytes node, const char *name, kiln_tf_attr_kind kind) {
-    return kiln_tf_field(attr_value(node, name), kind);
+    return kiln_pb_first(attr_value(node, name), kind);
 }
 
 int64_t kiln_tf_attr_int(kiln_bytes node, const char *name, int64_t absent) {
@@ -84,9 +38,9 @@ int64_t kiln_tf_attr_int(kiln_bytes node, const char *name, int64_t absent) {
 }
 
 float kiln_tf_attr_float(kiln_bytes node, const char *name, float absent) {
-    uint64_t bits;
-    return find_scalar(attr_value(node, name), KILN_TF_ATTR_FLOAT, &bits) ? kiln_pb_float(bits)
-                                                                          : absent;
+    kiln_bytes value = attr_value(node, name);
+    if (!kiln_pb_first(value, KILN_TF_ATTR_FLOAT).data) return absent;
+    return kiln_pb_float(kiln_pb_scalar(value, KILN_TF_ATTR_FLOAT));
 }
 
 bool kiln_tf_attr_is(kiln_bytes node, const char *name, const char *text) {
@@ -97,7 +51,7 @@ bool kiln_tf_attr_ints(kiln_bytes node, const char *name, kiln_ints *out) {
     *out = (kiln_ints){0};
     kiln_pb_cursor list = {kiln_tf_attr(node, name, KILN_TF_ATTR_LIST)};
     kiln_bytes run;
-    while (kiln_tf_next(&list, KILN_TF_ATTR_INT, &run)) {
+    while (kiln_pb_seek(&list, KILN_TF_ATTR_INT, &run)) {
         kiln_pb_cursor elements = {run};
         uint64_t bits;
         while (kiln_pb_next_scalar(&elements, KILN_PB_VARINT, &bits)) {
@@ -135,18 +89,18 @@ kiln_error *kiln_tf_dtype(int64_t data_type, kiln_dtype *out) {
 kiln_error *kiln_tf_shape(kiln_bytes proto, kiln_shape *out) {
     enum { DIM = 2, UNKNOWN_RANK = 3, DIM_SIZE = 1 };
     *out = (kiln_shape){0};
-    if (!proto.data || kiln_tf_scalar_field(proto, UNKNOWN_RANK)) {
+    if (!proto.data || kiln_pb_scalar(proto, UNKNOWN_RANK)) {
         out->rank = KILN_RANK_UNSET;
         return NULL;
     }
     kiln_pb_cursor cursor = {proto};
     kiln_bytes dim;
-    while (kiln_tf_next(&cursor, DIM, &dim)) {
+    while (kiln_pb_seek(&cursor, DIM, &dim)) {
         if (out->rank == KILN_MAX_RANK) {
             return kiln_too_many_axes();
         }
-        int64_t size = (int64_t)kiln_tf_scalar_field(dim, DIM_SIZE);
-        if (size > KILN_MAX_ELEMENTS || !kiln_tf_is_whole(dim)) return kiln_tf_damaged("a shape");
+        int64_t size = (int64_t)kiln_pb_scalar(dim, DIM_SIZE);
+        if (size > KILN_MAX_ELEMENTS || !kiln_pb_is_whole(dim)) return kiln_tf_damaged("a shape");
         out->dims[out->rank++] = size < 0 ? -1 : size;
     }
     return cursor.damaged ? kiln_tf_damaged("a shape") : NULL;

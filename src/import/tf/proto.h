@@ -25,15 +25,6 @@ typedef enum kiln_tf_attr_kind {
     KILN_TF_ATTR_FUNCTION = 10
 } kiln_tf_attr_kind;
 
-/* Advances to the next field with this number and gives its payload. */
-bool kiln_tf_next(kiln_pb_cursor *cursor, uint32_t number, kiln_bytes *out_bytes);
-/* The payload of a field's occurrence number `index`. Its `data` is NULL if there is none. */
-kiln_bytes kiln_tf_field_at(kiln_bytes message, uint32_t number, size_t index);
-kiln_bytes kiln_tf_field(kiln_bytes message, uint32_t number);
-/* A scalar field's bits, or 0. */
-uint64_t kiln_tf_scalar_field(kiln_bytes message, uint32_t number);
-/* True if the message's own fields are well formed. */
-bool kiln_tf_is_whole(kiln_bytes message);
 bool kiln_tf_bytes_are(kiln_bytes bytes, const char *text);
 char *kiln_tf_string(kiln_arena *arena, kiln_bytes bytes);
 KILN_MUST_USE KILN_NEVER_NULL kiln_error *kiln_tf_damaged(const char *what);

@@ -37,7 +37,7 @@ static int64_t read_values(kiln_bytes proto, kiln_dtype dtype, char *out) {
     kiln_pb_cursor cursor = {proto};
     kiln_bytes run;
     int64_t count = 0;
-    while (kiln_tf_next(&cursor, field.number, &run)) {
+    while (kiln_pb_seek(&cursor, field.number, &run)) {
         kiln_pb_cursor elements = {run};
         uint64_t bits;
         for (; kiln_pb_next_scalar(&elements, field.wire, &bits); count++) {
@@ -92,9 +92,9 @@ kiln_value *kiln_tf_emit_stored(kiln_builder *b, const kiln_view *view, bool is_
 }
 
 static kiln_error *read_header(kiln_bytes proto, kiln_view *out) {
-    if (!proto.data || !kiln_tf_is_whole(proto)) return kiln_tf_damaged("its value");
-    KILN_TRY(kiln_tf_dtype((int64_t)kiln_tf_scalar_field(proto, DTYPE), &out->dtype));
-    kiln_bytes shape = kiln_tf_field(proto, SHAPE);
+    if (!proto.data || !kiln_pb_is_whole(proto)) return kiln_tf_damaged("its value");
+    KILN_TRY(kiln_tf_dtype((int64_t)kiln_pb_scalar(proto, DTYPE), &out->dtype));
+    kiln_bytes shape = kiln_pb_first(proto, SHAPE);
     if (shape.data) KILN_TRY(kiln_tf_shape(shape, &out->shape));
     if (out->shape.rank < 0 || !kiln_shape_is_valid(&out->shape)) {
         return kiln_tf_damaged("its shape");
@@ -106,7 +106,7 @@ kiln_value *kiln_tf_emit_tensor(kiln_builder *b, kiln_bytes proto, bool is_mappe
     kiln_view view = {0};
     kiln_error *error = read_header(proto, &view);
     if (error) return kiln_builder_fail(b, error);
-    kiln_bytes content = kiln_tf_field(proto, CONTENT);
+    kiln_bytes content = kiln_pb_first(proto, CONTENT);
     if (content.size == 0) return emit_listed(b, proto, &view);
     if (content.size != kiln_view_size(&view)) {
         return kiln_builder_fail(

@@ -41,8 +41,8 @@ static kiln_error *restorers_of(kiln_arena *arena, kiln_map *made, const kiln_tf
     kiln_pb_cursor keys = strings_of(restore->inputs.at[1]),
                    slices = strings_of(restore->inputs.at[2]);
     restorer next = {0};
-    while (kiln_tf_next(&keys, TENSOR_STRINGS, &next.key)) {
-        kiln_tf_next(&slices, TENSOR_STRINGS, &next.slice); /* The last value repeats. */
+    while (kiln_pb_seek(&keys, TENSOR_STRINGS, &next.key)) {
+        kiln_pb_seek(&slices, TENSOR_STRINGS, &next.slice); /* The last value repeats. */
         KILN_TRY_PUSH(arena, list, next);
     }
     *out = list;

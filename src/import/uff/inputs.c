@@ -53,8 +53,7 @@ static expectation expectation_of(const kiln_uff_model *model, const kiln_uff_no
 
 static kiln_shape with_batch(const int64_t *sizes, size_t count) {
     kiln_shape shape = {1, {-1}};
-    for (size_t i = 0; i < count && shape.rank < KILN_MAX_RANK; i++)
-        shape.dims[shape.rank++] = sizes[i];
+    for (size_t i = 0; i < count; i++) shape.dims[shape.rank++] = sizes[i];
     return shape;
 }
 
@@ -86,6 +85,10 @@ const char *kiln_uff_write_input(kiln_uff_writer *w, const kiln_uff_input *given
                                  const kiln_shape_request *hint, kiln_tensor *out_port) {
     const kiln_uff_field *stated = kiln_uff_field_of(w->node, "shape");
     size_t count = stated->ints.count;
+    if (count > KILN_MAX_RANK || (given && given->rank >= KILN_MAX_RANK)) {
+        w->error = kiln_too_many_axes();
+        return NULL;
+    }
     kiln_shape declared = with_batch(count ? stated->ints.at + 1 : NULL, count ? count - 1 : 0);
     if (!count && !given && !hint) {
         return kiln_uff_fail(w,

@@ -18,15 +18,6 @@ static kiln_error *damaged(void) {
     return kiln_errorf(KILN_INVALID_MODEL, "the UFF file is damaged or cut short");
 }
 
-/* The `index`th field of that number; empty if there is none. */
-static kiln_bytes nth(kiln_bytes message, uint32_t number, int index) {
-    kiln_pb_cursor cursor = {message};
-    for (kiln_pb_field field; kiln_pb_next(&cursor, &field);) {
-        if (field.number == number && !index--) return field.bytes;
-    }
-    return (kiln_bytes){message.data, 0};
-}
-
 static kiln_error *keep_text(kiln_uff_model *model, kiln_bytes bytes, const char **out) {
     *out = kiln_arena_string(&model->arena, (const char *)bytes.data, bytes.size);
     return *out ? NULL : kiln_out_of_memory();
@@ -62,8 +53,8 @@ static kiln_error *follow_references(const kiln_uff_model *model, kiln_bytes dat
 
 static kiln_error *parse_field(kiln_uff_model *model, kiln_bytes entry, kiln_uff_node *node) {
     kiln_uff_field field = {.text = ""};
-    KILN_TRY(keep_text(model, nth(entry, KEY, 0), &field.name));
-    KILN_TRY(follow_references(model, nth(entry, VALUE, 0), &field));
+    KILN_TRY(keep_text(model, kiln_pb_first(entry, KEY), &field.name));
+    KILN_TRY(follow_references(model, kiln_pb_first(entry, VALUE), &field));
     kiln_pb_cursor list = {field.bytes};
     switch (field.kind) {
     case KILN_UFF_TEXT: KILN_TRY(keep_text(model, field.bytes, &field.text)); break;
@@ -87,8 +78,8 @@ static kiln_error *parse_field(kiln_uff_model *model, kiln_bytes entry, kiln_uff
 static kiln_error *parse_node(kiln_uff_model *model, kiln_bytes message) {
     kiln_uff_node *node = KILN_NEW(&model->arena, kiln_uff_node, 1);
     if (!node) return kiln_out_of_memory();
-    KILN_TRY(keep_text(model, nth(message, NODE_ID, 0), &node->id));
-    KILN_TRY(keep_text(model, nth(message, NODE_OP, 0), &node->op));
+    KILN_TRY(keep_text(model, kiln_pb_first(message, NODE_ID), &node->id));
+    KILN_TRY(keep_text(model, kiln_pb_first(message, NODE_OP), &node->op));
     kiln_pb_cursor cursor = {message};
     for (kiln_pb_field field; kiln_pb_next(&cursor, &field);) {
         if (field.number == NODE_FIELD) KILN_TRY(parse_field(model, field.bytes, node));
@@ -110,13 +101,13 @@ kiln_error *kiln_uff_parse(kiln_bytes bytes, kiln_uff_model *model) {
     kiln_pb_field field;
     while (kiln_pb_next(&cursor, &field)) {
         if (field.number != META_DATA) continue;
-        kiln_bytes key = nth(field.bytes, KEY, 0), value = nth(field.bytes, VALUE, 0);
+        kiln_bytes key = kiln_pb_first(field.bytes, KEY), value = kiln_pb_first(field.bytes, VALUE);
         kiln_bytes *kept = kiln_arena_copy(&model->arena, &value, sizeof value);
         if (!kept) return kiln_out_of_memory();
         KILN_TRY(kiln_map_put(&model->arena, &model->data, key.data, key.size, kept));
     }
     if (cursor.damaged) return damaged();
-    cursor = (kiln_pb_cursor){nth(bytes, META_GRAPH, 0)};
+    cursor = (kiln_pb_cursor){kiln_pb_first(bytes, META_GRAPH)};
     while (kiln_pb_next(&cursor, &field)) {
         if (field.number == GRAPH_NODE) KILN_TRY(parse_node(model, field.bytes));
     }
@@ -192,8 +183,9 @@ kiln_error *kiln_uff_constant(const kiln_uff_node *node, kiln_view *out) {
 /* The file lists each stored axis's place in the canonical order. 2 followed by INT32_MAX stands
  * for all the spatial axes. */
 bool kiln_uff_order(const kiln_uff_node *node, int index, int rank, kiln_ints *out_perm) {
-    kiln_bytes orders = nth(kiln_uff_field_of(node, "inputs_orders")->bytes, 1, index);
-    kiln_pb_cursor cursor = {nth(nth(nth(orders, 1, 0), VALUE, 0), 1, 0)};
+    kiln_bytes orders =
+        kiln_pb_nth(kiln_uff_field_of(node, "inputs_orders")->bytes, 1, (size_t)index);
+    kiln_pb_cursor cursor = {kiln_pb_first(kiln_pb_first(kiln_pb_first(orders, 1), VALUE), 1)};
     unsigned seen = 0;
     *out_perm = (kiln_ints){0};
     for (uint64_t place; kiln_pb_next_scalar(&cursor, KILN_PB_VARINT, &place);) {

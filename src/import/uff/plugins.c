@@ -28,7 +28,8 @@ static void modernise(kiln_uff_node *node, const char *op) {
     static int64_t one = 1;
     static float real_one = 1;
     node->op = op;
-    for (kiln_uff_field *f = node->fields.at; f < node->fields.at + node->fields.count; f++) {
+    for (size_t n = 0; n < node->fields.count; n++) {
+        kiln_uff_field *f = &node->fields.at[n];
         for (size_t i = 0; i < KILN_COUNT_OF(names); i++) {
             if (f == kiln_uff_field_of(node, names[i][0])) f->name = names[i][1];
         }
@@ -165,7 +166,8 @@ const char *kiln_uff_write_plugin(kiln_uff_writer *w) {
     int64_t order[3];
     bool is_corrected = is_nms && input_count == 3 && correct_order(w, inputs, order);
     if (is_corrected) attributes[count++] = UFF_INTS("inputOrder", order, 3);
-    for (const kiln_uff_field *f = node->fields.at; f < node->fields.at + node->fields.count; f++) {
+    for (size_t n = 0; n < node->fields.count; n++) {
+        const kiln_uff_field *f = &node->fields.at[n];
         if (is_corrected && f == kiln_uff_field_of(node, "inputOrder")) continue;
         attributes[count++] = attribute_of(w, f);
     }

@@ -11,19 +11,13 @@ kiln_value *kiln_tf_fail(kiln_tf_call *c, kiln_status status, const char *format
     return kiln_builder_fail(c->b, kiln_text_to_error(&text, status));
 }
 
-kiln_value **kiln_tf_values(kiln_tf_call *c, int64_t count) {
+bool kiln_tf_reserve_outputs(kiln_tf_call *c, int64_t count) {
     enum { MAX_VALUES = 1 << 18 };
     if (count < 1 || count > MAX_VALUES) {
         kiln_tf_fail(c, KILN_INVALID_MODEL, "it cannot have %lld parts", (long long)count);
     }
-    if (c->b->error) return NULL;
-    kiln_value **values = KILN_NEW(c->im->arena, kiln_value *, (size_t)count);
-    if (!values) kiln_builder_fail(c->b, kiln_out_of_memory());
-    return values;
-}
-
-bool kiln_tf_reserve_outputs(kiln_tf_call *c, int64_t count) {
-    c->out = kiln_tf_values(c, count);
+    c->out = c->b->error ? NULL : KILN_NEW(c->im->arena, kiln_value *, (size_t)count);
+    if (!c->b->error && !c->out) kiln_builder_fail(c->b, kiln_out_of_memory());
     c->out_count = c->out ? (int)count : 0;
     return c->out;
 }

@@ -46,8 +46,6 @@ KILN_PRINTF(3, 4)
 kiln_value *kiln_tf_fail(kiln_tf_call *c, kiln_status status, const char *format, ...);
 /* Makes room for the outputs after the first in `c->out`. False once the builder has failed. */
 bool kiln_tf_reserve_outputs(kiln_tf_call *c, int64_t count);
-/* Room for `count` values. NULL once the builder has failed. */
-kiln_value **kiln_tf_values(kiln_tf_call *c, int64_t count);
 /* Each is false, with the builder failed, unless `x` is as asked. */
 bool kiln_tf_has_rank(kiln_tf_call *c, const kiln_value *x, int least, int most);
 bool kiln_tf_fixed_size(kiln_tf_call *c, const kiln_value *x, int axis, int64_t *out);
