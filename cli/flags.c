@@ -146,12 +146,12 @@ const cli_flag cli_flags[] = {
      "A SavedModel's signature."},
     {"--tags", "TAG,TAG", CLI_IMPORT_FLAGS | CLI_SELECT_FLAGS, FIELD(tags), store_text,
      "A SavedModel's tags."},
-    {"--max-nodes", "N", CLI_IMPORT_FLAGS, FIELD(max_nodes), store_count,
+    {"--max-nodes", "N", CLI_IMPORT_FLAGS | CLI_SELECT_FLAGS, FIELD(max_nodes), store_count,
      "Cap the model's nodes, with its functions inlined. Default: 4194304."},
-    {"--max-nesting", "N", CLI_IMPORT_FLAGS, FIELD(max_nesting), store_count,
+    {"--max-nesting", "N", CLI_IMPORT_FLAGS | CLI_SELECT_FLAGS, FIELD(max_nesting), store_count,
      "Cap how deep branches, loops and functions nest. Default: 64."},
-    {"--max-folded", "SIZE", CLI_IMPORT_FLAGS, FIELD(max_folded), store_size,
-     "Cap what sparse and generated constants expand to. Default: 4G."},
+    {"--max-folded", "SIZE", CLI_IMPORT_FLAGS | CLI_SELECT_FLAGS, FIELD(max_folded), store_size,
+     "Cap what generated constants and inlined functions expand to. Default: 4G."},
 
     {"--precision", "TYPE", CLI_OPTIMIZE_FLAGS, FIELD(precision), store_precision,
      "fp32 (the default), fp16, bf16 or int8. Inputs and outputs keep the model's types. On a CPU, "

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/spelling.h"
 #include "command.h"
 #include "console.h"
 #include "external.h"

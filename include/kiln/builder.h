@@ -86,7 +86,7 @@ typedef struct kiln_build_options {
     double tolerance;
     /* "PATTERN=TYPE", such as "head*=fp32", for the names of source nodes. Later ones win. */
     kiln_strings layer_precisions;
-    uint64_t max_folded; /* Caps the bytes of the constants that importing expands. 0: 4 GiB. */
+    uint64_t max_folded; /* Caps the bytes that constants and functions expand to. 0: 4 GiB. */
     int32_t max_nodes;   /* Caps the model's nodes, with its functions inlined. 0: 4,194,304. */
     int32_t max_nesting; /* Caps how deep branches, loops and functions nest. 0: 64. At most 256. */
     bool refittable;     /* For kiln/refit.h. The engine also holds an ONNX model's own weights. */

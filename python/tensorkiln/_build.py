@@ -97,7 +97,7 @@ def build(
         refittable: Lets Engine.refit() give it new weights.
         max_nodes: Caps the model's nodes, with its functions inlined.
         max_nesting: Caps how deep branches, loops and functions nest.
-        max_folded: Caps what sparse and generated constants expand to, in bytes.
+        max_folded: Caps what generated constants and inlined functions expand to, in bytes.
     """
     options = _import_options(outputs, shapes, constants, cuts, signature, tags)
     options.set_text(device=device, kernels=kernels)

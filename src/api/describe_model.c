@@ -126,8 +126,12 @@ static bool is_worth_describing(const kiln_error *error, const kiln_import_reque
 static kiln_error *describe_with_outline(const char *path, kiln_subject *subject,
                                          kiln_description form, char **out_text) {
     const kiln_import_request *request = subject->request;
-    kiln_build_options part = {
-        .outputs = request->outputs, .signature = request->signature, .tags = request->tags};
+    kiln_build_options part = {.outputs = request->outputs,
+                               .signature = request->signature,
+                               .tags = request->tags,
+                               .max_folded = request->limits.folded,
+                               .max_nodes = request->limits.nodes,
+                               .max_nesting = request->limits.nesting};
     kiln_graph *constants;
     KILN_TRY(kiln_graph_create(&constants));
     kiln_outline outline = {0};

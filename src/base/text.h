@@ -45,7 +45,4 @@ KILN_PRINTF(2, 3) void kiln_label_printf(kiln_label *label, const char *format, 
 /* Such as "97.5 MiB". */
 kiln_label kiln_size_label(uint64_t bytes);
 
-/* The candidate that `word` most likely misspells, or NULL if none is close. */
-const char *kiln_nearest_word(const char *word, const char *const *candidates, size_t count);
-
 #endif

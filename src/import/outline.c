@@ -92,12 +92,14 @@ static kiln_error *finish(kiln_outline *outline) {
 
 kiln_error *kiln_read_outline(const char *path, const kiln_build_options *options,
                               kiln_graph *graph, kiln_outline *out) {
-    kiln_import_request request = {.path = path,
-                                   .outputs = options->outputs,
-                                   .signature = options->signature,
-                                   .tags = options->tags,
-                                   .outline = out};
-    kiln_error *error = kiln_import(&request, graph);
+    kiln_build_options whole = *options;
+    whole.shapes = whole.constants = whole.cuts = (kiln_strings){0};
+    whole.log = NULL;
+    kiln_import_request request;
+    kiln_error *error = kiln_import_request_init(&request, &whole);
+    request.path = path;
+    request.outline = out;
+    if (!error) error = kiln_import(&request, graph);
     if (!error) {
         out->format = kiln_arena_printf(&out->arena, "%s", request.format);
         error = out->format ? finish(out) : kiln_out_of_memory();

@@ -45,8 +45,8 @@ typedef struct kiln_outline {
 } kiln_outline;
 
 /* Fills a zeroed outline, whose arena the caller frees, on failure too. Of `options`, which may not
- * be NULL, only the outputs, the signature and the tags count. `graph` takes the constants; equal
- * ones are one value, also across outlines. */
+ * be NULL, only the outputs, the signature, the tags and the limits count. `graph` takes the
+ * constants; equal ones are one value, also across outlines. */
 KILN_MUST_USE kiln_error *kiln_read_outline(const char *path, const kiln_build_options *options,
                                             kiln_graph *graph, kiln_outline *out);
 

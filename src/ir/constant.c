@@ -202,9 +202,14 @@ bool kiln_constant_ints(const kiln_value *value, kiln_ints *out) {
     return true;
 }
 
+kiln_error *kiln_graph_count_folded(kiln_graph *graph, uint64_t bytes) {
+    KILN_TRY(kiln_check_folded(&graph->limits, graph->folded_bytes + bytes));
+    graph->folded_bytes += bytes;
+    return NULL;
+}
+
 kiln_error *kiln_graph_allocate_folded(kiln_graph *graph, kiln_view *view) {
-    KILN_TRY(kiln_check_folded(&graph->limits, graph->folded_bytes + kiln_view_size(view)));
-    graph->folded_bytes += kiln_view_size(view);
+    KILN_TRY(kiln_graph_count_folded(graph, kiln_view_size(view)));
     view->data = kiln_aligned_alloc(kiln_view_size(view));
     return view->data ? NULL : kiln_out_of_memory();
 }

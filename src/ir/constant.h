@@ -41,8 +41,9 @@ bool kiln_constant_scalar(const kiln_value *value, double *out);
 /* True for an integer constant of at most KILN_MAX_RANK elements. Accepts NULL. */
 bool kiln_constant_ints(const kiln_value *value, kiln_ints *out);
 
-/* Gives `view` data for KILN_TAKE. For a constant that is larger than what it is made from, and so
- * counts against the graph's limit. */
+/* Counts bytes by which the model outgrows its files against the graph's limit. */
+KILN_MUST_USE kiln_error *kiln_graph_count_folded(kiln_graph *graph, uint64_t bytes);
+/* Gives `view` data for KILN_TAKE, and counts it so. */
 KILN_MUST_USE kiln_error *kiln_graph_allocate_folded(kiln_graph *graph, kiln_view *view);
 
 #endif

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/spelling.h"
 #include "ir/infer.h"
 
 kiln_error *kiln_graph_create(kiln_graph **out_graph) {

@@ -27,11 +27,11 @@ uint64_t kiln_folded_limit(const kiln_limits *limits) {
 
 kiln_error *kiln_check_folded(const kiln_limits *limits, uint64_t bytes) {
     if (bytes <= kiln_folded_limit(limits)) return NULL;
-    return kiln_errorf(KILN_LIMIT_EXCEEDED,
-                       "the model's constants expand to at least %s, and the limit is %s; "
-                       "--max-folded raises it",
-                       kiln_size_label(bytes).text,
-                       kiln_size_label(kiln_folded_limit(limits)).text);
+    return kiln_errorf(
+        KILN_LIMIT_EXCEEDED,
+        "the model's constants and functions expand to at least %s, and the limit is %s; "
+        "--max-folded raises it",
+        kiln_size_label(bytes).text, kiln_size_label(kiln_folded_limit(limits)).text);
 }
 
 kiln_error *kiln_too_many_axes(void) {

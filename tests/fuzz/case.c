@@ -17,7 +17,8 @@ static void stop_gracefully(int signal_number) {
 
 /* libFuzzer only has a limit on elapsed time. This lets `ulimit -t` end a run as that would. */
 __attribute__((constructor)) static void honour_cpu_limit(void) {
-    sigaction(SIGXCPU, &(struct sigaction){.sa_handler = stop_gracefully, .sa_flags = SA_RESTART}, NULL);
+    sigaction(SIGXCPU, &(struct sigaction){.sa_handler = stop_gracefully, .sa_flags = SA_RESTART},
+              NULL);
 }
 
 kiln_pb_field case_field(const fuzz_case *c, uint32_t number) {

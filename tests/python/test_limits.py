@@ -6,11 +6,11 @@ import threading
 
 import numpy as np
 import pytest
-from onnx import helper, numpy_helper
+from onnx import external_data_helper, helper, numpy_helper
 from tests.fuzz.cases import encode
 
 import tensorkiln
-from support import make_graph, make_model, node
+from support import kiln, make_graph, make_model, node
 
 FOR_EVER = {"trips": np.int64(2**62), "x": np.zeros(4, np.float32)}
 THREE_TRIPS = FOR_EVER | {"trips": np.int64(3)}
@@ -74,17 +74,19 @@ def test_a_tensor_larger_than_the_machine_is_refused():
 
 
 def test_nothing_is_prepared_for_a_tensor_that_cannot_fit():
-    model = make_model([node("Resize", ["x", "", "", "n"], "y")], {"x": [2], "n": np.int64([1])}, "y")
+    model = make_model(
+        [node("Resize", ["x", "", "", "n"], "y")], {"x": [2], "n": np.int64([1])}, "y"
+    )
     with pytest.raises(tensorkiln.LimitError, match="--max-memory"):
         tensorkiln.build(model, device="cpu").run({"x": np.float32([1, 2]), "n": np.int64([2**42])})
 
 
-def doubling_functions(depth):
+def doubling_functions(depth, name=""):
     """Each level calls the one below twice."""
     opsets = [helper.make_opsetid("", 18), helper.make_opsetid("local", 1)]
     functions, op, domain = [], "Neg", ""
     for level in range(depth):
-        calls = [node(op, "a", "b", domain=domain), node(op, "b", "c", domain=domain)]
+        calls = [node(op, "a", "b", name=name, domain=domain), node(op, "b", "c", domain=domain)]
         op, domain = f"Level{level}", "local"
         functions.append(helper.make_function(domain, op, ["a"], ["c"], calls, opsets))
     graph = make_graph([node(op, "x", "y", domain=domain)], {"x": [1]}, "y")
@@ -98,6 +100,82 @@ def test_functions_cannot_multiply_nodes_without_bound():
         tensorkiln.build(doubling_functions(6), device="cpu", max_nodes=100)
     engine = tensorkiln.build(doubling_functions(6), device="cpu", max_nodes=200)
     assert engine.run(np.float32([2]))["y"] == 2
+
+
+def doubling_tf_functions(depth, name="n", outer_name="y"):
+    """As a GraphDef. Each level calls the one below twice."""
+
+    def tf_node(name, op, source, **attributes):
+        entries = [encode({1: key, 2: encode(value)}) for key, value in attributes.items()]
+        return encode({1: name, 2: op, 3: source, 5: entries})
+
+    functions, op = [], "Neg"
+    for level in range(depth):
+        calls = [tf_node(name, op, "a"), tf_node("last", op, f"{name}:y:0")]
+        op = f"Level{level}"
+        signature = encode({1: op, 2: encode({1: "a"}), 3: encode({1: "y"})})
+        functions.append(encode({1: signature, 3: calls, 4: encode({1: "y", 2: "last:y:0"})}))
+    x = tf_node("x", "Placeholder", None, dtype={6: 1}, shape={7: encode({2: encode({1: 1})})})
+    return encode({1: [x, tf_node(outer_name, op, "x")], 2: encode({1: functions})})
+
+
+def test_tensorflow_functions_are_counted_before_they_are_inlined():
+    """Inlining would meet the limit on nesting first."""
+    with pytest.raises(tensorkiln.LimitError, match="4194304 nodes; --max-nodes"):
+        tensorkiln.build(doubling_tf_functions(40), device="cpu", max_nesting=2)
+    engine = tensorkiln.build(doubling_tf_functions(6), device="cpu", max_nodes=200)
+    assert list(engine.run(np.float32([2])).values()) == [2]
+
+
+@pytest.mark.parametrize("make", [doubling_functions, doubling_tf_functions])
+def test_functions_cannot_multiply_their_text_without_bound(make):
+    with pytest.raises(tensorkiln.LimitError, match="--max-folded"):
+        tensorkiln.build(make(18, "n" * 60000), device="cpu")
+
+
+def test_diff_takes_the_flags_that_its_errors_name(tmp_path):
+    path = tmp_path / "model.pb"
+    path.write_bytes(doubling_tf_functions(6))
+    assert "--max-nodes raises" in kiln("diff", path, path, "--max-nodes", 100, status=2).stderr
+    kiln("diff", path, path, "--max-nodes", 200)
+
+
+def test_a_callers_name_counts_for_each_inlined_node():
+    model = doubling_tf_functions(8, outer_name="y" * 60000)
+    with pytest.raises(tensorkiln.LimitError, match="--max-folded"):
+        tensorkiln.build(model, device="cpu", max_folded=1 << 20)
+
+
+def test_filled_tensorflow_constants_count_as_folded():
+    from tf_support import compare, tf
+
+    def add(x):
+        return x + tf.constant(2.0, shape=[1000])
+
+    compare(add, [np.float32([1])], max_folded=4000)
+    with pytest.raises(tensorkiln.LimitError, match="--max-folded"):
+        compare(add, [np.float32([1])], max_folded=3999)
+
+
+def test_overlapping_external_data_counts_as_folded_and_shared_data_does_not(tmp_path):
+    def build(offsets, **options):
+        names = [f"w{i}" for i in range(len(offsets))]
+        weights = dict.fromkeys(names, data[:1000])
+        model = make_model([node("Sum", ["x", *names], "y")], {"x": [1000]}, "y", weights)
+        for i, (tensor, offset) in enumerate(zip(model.graph.initializer, offsets, strict=True)):
+            external_data_helper.set_external_data(tensor, "./" * i + "data", 4 * offset, 4000)
+            tensor.ClearField("raw_data")
+        (tmp_path / "model").write_bytes(model.SerializeToString())
+        engine = tensorkiln.build(tmp_path / "model", device="cpu", **options)
+        want = sum(data[offset : offset + 1000] for offset in offsets)
+        assert np.array_equal(engine.run(np.zeros(1000, np.float32))["y"], want)
+
+    data = np.arange(2000, dtype=np.float32)
+    data.tofile(tmp_path / "data")
+    build([0, 1000, 0, 1000], max_folded=1)
+    build([0, 1, 2, 3], max_folded=8000)
+    with pytest.raises(tensorkiln.LimitError, match="--max-folded"):
+        build([0, 1, 2, 3], max_folded=7999)
 
 
 def sparse_model(size):

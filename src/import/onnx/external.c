@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "base/protobuf.h"
+#include "import/data_file.h"
 #include "import/onnx/model.h"
 #include "import/onnx/tensor.h"
 
@@ -28,11 +29,9 @@ static kiln_error *parse_reference(kiln_arena *arena, kiln_bytes message, refere
     enum { EXTERNAL_DATA = 13 };
     *out = (reference){.location = ""};
     kiln_pb_cursor cursor = {message};
-    kiln_pb_field field;
-    while (kiln_pb_next(&cursor, &field)) {
-        if (field.number != EXTERNAL_DATA) continue;
+    for (kiln_bytes bytes; kiln_pb_seek(&cursor, EXTERNAL_DATA, &bytes);) {
         kiln_onnx_entry entry;
-        KILN_TRY(kiln_onnx_parse_entry(arena, field.bytes, &entry));
+        KILN_TRY(kiln_onnx_parse_entry(arena, bytes, &entry));
         if (strcmp(entry.key, "location") == 0) out->location = entry.value;
         if (strcmp(entry.key, "offset") == 0) KILN_TRY(parse_size(&entry, &out->offset));
         if (strcmp(entry.key, "length") == 0) KILN_TRY(parse_size(&entry, &out->length));
@@ -77,8 +76,8 @@ static kiln_error *outside_folder(const char *location) {
                        location);
 }
 
-static kiln_error *map_file(kiln_onnx_tensor_reader *reader, const char *location,
-                            kiln_bytes *out_file) {
+static kiln_error *resolve(kiln_onnx_tensor_reader *reader, const char *location,
+                           char real_path[PATH_MAX]) {
     const char *model = reader->request->path;
     if (!model) {
         return kiln_errorf(KILN_INVALID_ARGUMENT,
@@ -91,26 +90,29 @@ static kiln_error *map_file(kiln_onnx_tensor_reader *reader, const char *locatio
     const char *folder = kiln_arena_printf(reader->arena, "%.*s.", length, model);
     const char *path = kiln_arena_printf(reader->arena, "%.*s%s", length, model, location);
     if (!folder || !path) return kiln_out_of_memory();
-    char real_path[PATH_MAX];
     if (!realpath(path, real_path)) {
         return kiln_error_note(kiln_file_error("open", path),
                                "its data is in a separate file, which must stay beside the model");
     }
-    if (!is_near_model(real_path, folder, model)) return outside_folder(location);
-    return kiln_graph_map_file(reader->graph, real_path, out_file);
+    return is_near_model(real_path, folder, model) ? NULL : outside_folder(location);
 }
 
+/* A file is mapped once, however its location is spelt. */
 static kiln_error *find_file(kiln_onnx_tensor_reader *reader, const char *location,
-                             kiln_bytes *out_file) {
-    kiln_bytes *known = kiln_map_get(&reader->files, location, strlen(location));
-    if (known) {
-        *out_file = *known;
-        return NULL;
+                             kiln_data_file **out_file) {
+    *out_file = kiln_map_get(&reader->by_location, location, strlen(location));
+    if (*out_file) return NULL;
+    char real_path[PATH_MAX] = "";
+    KILN_TRY(resolve(reader, location, real_path));
+    *out_file = kiln_map_get(&reader->by_path, real_path, strlen(real_path));
+    if (!*out_file) {
+        *out_file = KILN_NEW(reader->arena, kiln_data_file, 1);
+        if (!*out_file) return kiln_out_of_memory();
+        KILN_TRY(kiln_graph_map_file(reader->graph, real_path, &(*out_file)->bytes));
+        KILN_TRY(
+            kiln_map_put(reader->arena, &reader->by_path, real_path, strlen(real_path), *out_file));
     }
-    KILN_TRY(map_file(reader, location, out_file));
-    known = kiln_arena_copy(reader->arena, out_file, sizeof *out_file);
-    if (!known) return kiln_out_of_memory();
-    return kiln_map_put(reader->arena, &reader->files, location, strlen(location), known);
+    return kiln_map_put(reader->arena, &reader->by_location, location, strlen(location), *out_file);
 }
 
 kiln_error *kiln_onnx_external_data(kiln_onnx_tensor_reader *reader, kiln_bytes message,
@@ -123,8 +125,9 @@ kiln_error *kiln_onnx_external_data(kiln_onnx_tensor_reader *reader, kiln_bytes 
                            "its shape needs %zu bytes, but its external data has %" PRIu64, size,
                            wanted.length);
     }
-    kiln_bytes file = {0};
-    KILN_TRY(find_file(reader, wanted.location, &file));
+    kiln_data_file *found;
+    KILN_TRY(find_file(reader, wanted.location, &found));
+    const kiln_bytes file = found->bytes;
     if (wanted.offset > file.size || size > file.size - wanted.offset) {
         return kiln_errorf(KILN_INVALID_MODEL,
                            "it needs %zu bytes at offset %" PRIu64 " of '%s', which has only %zu; "
@@ -132,5 +135,5 @@ kiln_error *kiln_onnx_external_data(kiln_onnx_tensor_reader *reader, kiln_bytes 
                            size, wanted.offset, wanted.location, file.size);
     }
     *out_bytes = (kiln_bytes){size ? file.data + wanted.offset : NULL, size};
-    return NULL;
+    return kiln_data_file_claim(reader->arena, reader->graph, found, wanted.offset, size);
 }

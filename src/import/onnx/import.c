@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/spelling.h"
 #include "import/onnx/importer.h"
 #include "import/onnx/onnx.h"
 

@@ -233,7 +233,7 @@ static void parse_opset(parser *p, kiln_bytes bytes, int64_t *opset) {
 
 static void parse_function(parser *p, kiln_bytes bytes, kiln_onnx_model *model) {
     enum { NAME = 1, INPUT = 4, OUTPUT, NODE = 7, OPSET = 9, DOMAIN, DEFAULT, OVERLOAD = 13 };
-    kiln_onnx_function f = {0};
+    kiln_onnx_function f = {.size = bytes.size};
     const char *name = "", *domain = "", *overload = "";
     EACH_FIELD(p, m, bytes, "a function") {
         kiln_bytes part = m.field.bytes;

@@ -85,12 +85,14 @@ struct kiln_onnx_graph {
     kiln_map producers;               /* By name. */
     kiln_map last_readers;            /* By name: a size_t position in `order`, or past its end. */
     kiln_onnx_names captures;         /* Names that it reads and does not define. */
-    size_t inlined_size;
+    size_t inlined_size;              /* Its nodes, with every call written out. */
+    uint64_t inlined_bytes;           /* The text of the functions, once for each of those calls. */
 };
 
 typedef struct kiln_onnx_function {
     kiln_onnx_graph body;
     kiln_onnx_attributes defaults;
+    size_t size;   /* Of its message. */
     int64_t opset; /* 0 if it does not import the default domain. */
     bool is_scheduled, is_being_scheduled;
 } kiln_onnx_function;

@@ -44,6 +44,7 @@ static kiln_error *find_meaning(scheduler *s, kiln_onnx_node *node) {
     }
     KILN_TRY(schedule_function(s->importer, node->function));
     s->graph->inlined_size += node->function->body.inlined_size;
+    s->graph->inlined_bytes += node->function->size + node->function->body.inlined_bytes;
     return NULL;
 }
 
@@ -63,8 +64,10 @@ static kiln_error *examine(scheduler *s, kiln_onnx_node *node) {
         KILN_TRY(schedule_inner_graph(s->importer, inner));
         KILN_TRY(add_reads(s, node, &inner->captures));
         s->graph->inlined_size += inner->inlined_size;
+        s->graph->inlined_bytes += inner->inlined_bytes;
     }
-    return kiln_check_node_count(&s->importer->request->limits, ++s->graph->inlined_size);
+    KILN_TRY(kiln_check_node_count(&s->importer->request->limits, ++s->graph->inlined_size));
+    return kiln_check_folded(&s->importer->request->limits, s->graph->inlined_bytes);
 }
 
 static kiln_error *mark_given(scheduler *s, const char *name) {

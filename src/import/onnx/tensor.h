@@ -23,7 +23,7 @@ typedef struct kiln_onnx_tensor_reader {
     kiln_arena *arena;
     kiln_graph *graph;
     kiln_import_request *request;
-    kiln_map files; /* External data that is mapped already, by location. */
+    kiln_map by_location, by_path; /* The kiln_data_files that are mapped already. */
 } kiln_onnx_tensor_reader;
 
 /* From a TensorProto or a SparseTensorProto. The constant may borrow `message`'s bytes. */

@@ -38,7 +38,7 @@ kiln_error *kiln_tf_bundle_open(kiln_arena *arena, kiln_graph *graph, const char
         return kiln_errorf(KILN_UNSUPPORTED, "%s: big-endian checkpoints are not supported", path);
     }
     out->shard_count = count;
-    out->shards = KILN_NEW(arena, kiln_bytes, count);
+    out->shards = KILN_NEW(arena, kiln_data_file, count);
     return out->shards ? NULL : kiln_out_of_memory();
 }
 
@@ -50,7 +50,9 @@ static kiln_error *read_type(kiln_bytes entry, kiln_view *out) {
                : kiln_tf_damaged("the checkpoint");
 }
 
-static kiln_error *read_stored(kiln_tf_bundle *bundle, kiln_bytes entry, kiln_view *out) {
+/* `mention` is the place in the index that asks for the entry. */
+static kiln_error *read_stored(kiln_tf_bundle *bundle, kiln_bytes entry, kiln_bytes mention,
+                               kiln_view *out) {
     KILN_TRY(read_type(entry, out));
     uint64_t shard = kiln_pb_scalar(entry, SHARD), size = kiln_pb_scalar(entry, SIZE);
     if (shard >= bundle->shard_count || size != kiln_view_size(out))
@@ -58,16 +60,16 @@ static kiln_error *read_stored(kiln_tf_bundle *bundle, kiln_bytes entry, kiln_vi
     const char *path = kiln_arena_printf(bundle->arena, "%s.data-%05" PRIu64 "-of-%05" PRIu64,
                                          bundle->prefix, shard, bundle->shard_count);
     if (!path) return kiln_out_of_memory();
-    if (!bundle->shards[shard].data)
-        KILN_TRY(kiln_graph_map_file(bundle->graph, path, &bundle->shards[shard]));
-    kiln_bytes file = bundle->shards[shard], skipped, bytes;
+    kiln_data_file *home = &bundle->shards[shard];
+    if (!home->bytes.data) KILN_TRY(kiln_graph_map_file(bundle->graph, path, &home->bytes));
+    kiln_bytes file = home->bytes, skipped, bytes;
     if (!kiln_read_span(&file, kiln_pb_scalar(entry, OFFSET), &skipped) ||
         !kiln_read_span(&file, size, &bytes) ||
         !kiln_tf_checksum_matches(bytes, (uint32_t)kiln_pb_scalar(entry, CHECKSUM))) {
         return kiln_error_note(kiln_tf_damaged("it"), "%s", path);
     }
     out->data = (void *)bytes.data;
-    return NULL;
+    return kiln_data_file_claim(bundle->arena, bundle->graph, home, (uintptr_t)mention.data, size);
 }
 
 /* A box within a tensor. A length of -1 is a whole axis. */
@@ -142,7 +144,7 @@ static kiln_error *gather_parts(kiln_tf_bundle *bundle, const char *name, kiln_b
         const kiln_bytes *stored = read_extent(slice, &whole->shape, &place, &shape)
                                        ? find_part(bundle, name, shape.rank, &place)
                                        : NULL;
-        if (stored) KILN_TRY(read_stored(bundle, *stored, &part));
+        if (stored) KILN_TRY(read_stored(bundle, *stored, slice, &part));
         if (!stored || part.dtype != whole->dtype || !kiln_shape_equal(&part.shape, &shape)) {
             return kiln_tf_damaged("the checkpoint");
         }
@@ -194,7 +196,7 @@ kiln_value *kiln_tf_bundle_read(kiln_tf_bundle *bundle, kiln_builder *b, const c
     if (kiln_pb_first(*entry, SLICES).data)
         return take_slice(b, read_partitioned(bundle, b, key, *entry), slice);
     kiln_view view = {0};
-    kiln_error *error = read_stored(bundle, *entry, &view);
+    kiln_error *error = read_stored(bundle, *entry, *entry, &view);
     return error ? kiln_builder_fail(b, error)
                  : take_slice(b, kiln_tf_emit_stored(b, &view, true), slice);
 }

@@ -2,6 +2,7 @@
 #ifndef KILN_IMPORT_TF_BUNDLE_H
 #define KILN_IMPORT_TF_BUNDLE_H
 
+#include "import/data_file.h"
 #include "ir/builder.h"
 
 typedef struct kiln_tf_bundle {
@@ -9,7 +10,7 @@ typedef struct kiln_tf_bundle {
     kiln_graph *graph; /* Keeps the files mapped. */
     const char *prefix;
     kiln_map entries; /* kiln_bytes of BundleEntryProtos. */
-    kiln_bytes *shards;
+    kiln_data_file *shards;
     uint64_t shard_count;
 } kiln_tf_bundle;
 

@@ -1,17 +1,6 @@
 /* Starting from inner tensors. */
-#include <string.h>
-
 #include "import/tf/importer.h"
-
-static bool decodes_pictures(const kiln_tf_node *node) {
-    static const char *const decoders[] = {"DecodeJpeg",       "DecodePng",   "DecodeBmp",
-                                           "DecodeGif",        "DecodeImage", "DecodeWebP",
-                                           "DecodeAndCropJpeg"};
-    for (size_t i = 0; i < KILN_COUNT_OF(decoders); i++) {
-        if (kiln_tf_is(node, decoders[i])) return true;
-    }
-    return false;
-}
+#include "import/tf/stated.h"
 
 /* Imports what leads to `tensor` into a graph of its own, to learn its type. */
 static bool infer_type(const kiln_tf_importer *im, kiln_tf_tensor tensor, kiln_type *out) {
@@ -38,54 +27,10 @@ static bool infer_type(const kiln_tf_importer *im, kiln_tf_tensor tensor, kiln_t
     return is_inferred;
 }
 
-/* The DataType that a node's attributes give its result, or 0. */
-static int64_t stated_data_type(kiln_tf_tensor tensor) {
-    enum { FLOAT = 1, UINT8 = 4 };
-    static const char *const attrs[] = {
-        "DstT", "out_type", "output_type", "dtype", "element_dtype", "Tparams", "T"};
-    const kiln_tf_node *node = tensor.node;
-    if (kiln_tf_is(node, "ResizeBilinear") || kiln_tf_is(node, "ResizeBicubic")) return FLOAT;
-    for (size_t i = 0; i < KILN_COUNT_OF(attrs); i++) {
-        int64_t data_type = kiln_tf_attr_int(node->proto, attrs[i], 0);
-        if (data_type) return data_type;
-    }
-    if (decodes_pictures(node)) return UINT8;
-    /* A queue or an iterator lists its types, but what reads it has one. */
-    for (size_t i = 0; i < node->users.count; i++) {
-        const kiln_tf_node *user = node->users.at[i];
-        if (!kiln_tf_same(user->inputs.at[0], tensor)) continue;
-        return kiln_tf_attr_int(
-            user->proto, "SrcT",
-            kiln_tf_attr_int(user->proto, "Tparams", kiln_tf_attr_int(user->proto, "T", 0)));
-    }
-    return 0;
-}
-
-static kiln_error *stated_shape(kiln_tf_tensor tensor, kiln_shape *out) {
-    static const char *const lists[] = {"_output_shapes", "output_shapes"};
-    const kiln_tf_node *node = tensor.node;
-    for (size_t i = 0; i < KILN_COUNT_OF(lists); i++) {
-        kiln_bytes list = kiln_tf_attr(node->proto, lists[i], KILN_TF_ATTR_LIST);
-        KILN_TRY(kiln_tf_shape(kiln_pb_nth(list, KILN_TF_ATTR_SHAPE, (size_t)tensor.index), out));
-        if (out->rank != KILN_RANK_UNSET) return NULL;
-    }
-    if (decodes_pictures(node) && !kiln_tf_is(node, "DecodeGif")) {
-        int64_t channels = kiln_tf_attr_int(node->proto, "channels", 0);
-        *out = (kiln_shape){3, {-1, -1, channels > 0 && channels <= 4 ? channels : -1}};
-    } else if (kiln_tf_is(node, "TensorArrayGatherV3")) {
-        KILN_TRY(
-            kiln_tf_shape(kiln_tf_attr(node->proto, "element_shape", KILN_TF_ATTR_SHAPE), out));
-        if (out->rank == KILN_RANK_UNSET || out->rank == KILN_MAX_RANK) return NULL;
-        memmove(out->dims + 1, out->dims, (size_t)out->rank++ * sizeof *out->dims);
-        out->dims[0] = -1;
-    }
-    return NULL;
-}
-
 static kiln_error *stated_type(kiln_tf_tensor tensor, const kiln_tf_port *port, kiln_type *out) {
     kiln_shape shape;
-    KILN_TRY(kiln_tf_dtype(port ? port->data_type : stated_data_type(tensor), &out->dtype));
-    KILN_TRY(port ? kiln_tf_shape(port->shape, &shape) : stated_shape(tensor, &shape));
+    KILN_TRY(kiln_tf_dtype(port ? port->data_type : kiln_tf_stated_data_type(tensor), &out->dtype));
+    KILN_TRY(port ? kiln_tf_shape(port->shape, &shape) : kiln_tf_stated_shape(tensor, &shape));
     out->rank = shape.rank;
     for (int i = 0; i < shape.rank; i++) {
         out->dims[i] = shape.dims[i] < 0 ? kiln_dim_unknown() : kiln_dim_of(shape.dims[i]);
@@ -160,81 +105,4 @@ kiln_error *kiln_tf_apply_cuts(kiln_tf_importer *im, kiln_tf_outputs *outputs) {
         }
     }
     return error;
-}
-
-/* ---- Graphs that take encoded pictures. ---- */
-
-static bool is_string_source(const kiln_tf_node *node) {
-    return node->inputs.count == 0 && kiln_tf_attr_int(node->proto, "dtype", 0) == KILN_TF_STRING;
-}
-
-/* True if every path from the outputs to a string passes through `gate`. */
-static kiln_error *shuts_out_strings(kiln_tf_importer *im, const kiln_tf_tensors *outputs,
-                                     kiln_tf_tensor gate, bool *out) {
-    uint32_t walk = ++im->walk_count;
-    const kiln_tf_node sink = {.inputs = *outputs};
-    kiln_tf_nodes *work = &im->pending;
-    *out = true;
-    for (const kiln_tf_node *node = &sink; node && *out;
-         node = work->count ? work->at[--work->count] : NULL) {
-        kiln_tf_tensor input;
-        for (size_t i = 0; kiln_tf_dependency(node, i, &input); i++) {
-            if (!input.node || input.node->is.walk == walk || kiln_tf_same(input, gate)) continue;
-            input.node->is.walk = walk;
-            *out &= !is_string_source(input.node);
-            KILN_TRY_PUSH(im->arena, work, input.node);
-        }
-    }
-    work->count = 0;
-    return NULL;
-}
-
-/* True for a named tensor outside all branches and loops that could hold pictures. */
-static bool may_be_gate(const kiln_tf_node *node) {
-    kiln_dtype dtype;
-    kiln_error *error =
-        kiln_tf_dtype(stated_data_type((kiln_tf_tensor){(kiln_tf_node *)node}), &dtype);
-    bool is_number = !error;
-    kiln_error_free(error);
-    return is_number && node->is.is_needed && node->proto.data && !node->is.scope &&
-           (node->role == KILN_TF_PLAIN || node->role == KILN_TF_IDENTITY ||
-            node->role == KILN_TF_MERGE) &&
-           node->inputs.count && !kiln_tf_is(node, "TensorArrayV3");
-}
-
-static kiln_error *suggest_cut(const kiln_tf_node *decoder, kiln_tf_node *gate) {
-    kiln_shape shape;
-    KILN_TRY(stated_shape((kiln_tf_tensor){gate}, &shape));
-    kiln_text text = {0};
-    kiln_text_printf(&text,
-                     "the model takes encoded pictures (node '%s' is a %s), and Kiln takes "
-                     "decoded ones; start after the decoder with --cut '%s'",
-                     decoder->name, decoder->op, gate->name);
-    if (shape.rank == KILN_RANK_UNSET) {
-        bool is_batch = kiln_tf_scope_is_in_loop(decoder->is.scope);
-        kiln_text_printf(&text, " --shape '%s=%s?x?x3'", gate->name, is_batch ? "?x" : "");
-    }
-    return kiln_text_to_error(&text, KILN_UNSUPPORTED);
-}
-
-kiln_error *kiln_tf_refuse_encoded_input(kiln_tf_importer *im, const kiln_tf_tensors *outputs) {
-    enum { MAX_TRIES = 256 };
-    const kiln_tf_node *decoder = NULL;
-    kiln_tf_nodes after = {0};
-    uint32_t walk = ++im->walk_count;
-    for (size_t i = 0; i < im->order.count; i++) {
-        kiln_tf_node *node = im->order.at[i];
-        if (node->is.is_needed && decodes_pictures(node)) decoder = node;
-        bool is_after = is_string_source(node);
-        for (size_t k = 0; k < node->inputs.count; k++)
-            is_after |= node->inputs.at[k].node->is.walk == walk;
-        if (is_after) node->is.walk = walk;
-        if (is_after && may_be_gate(node)) KILN_TRY_PUSH(im->arena, &after, node);
-    }
-    for (size_t i = 0; decoder && i < after.count && i < MAX_TRIES; i++) {
-        bool is_gate;
-        KILN_TRY(shuts_out_strings(im, outputs, (kiln_tf_tensor){after.at[i]}, &is_gate));
-        if (is_gate) return suggest_cut(decoder, after.at[i]);
-    }
-    return NULL;
 }

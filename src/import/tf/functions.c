@@ -6,7 +6,7 @@
 #include "import/request.h"
 #include "import/tf/graph.h"
 
-enum { SIGNATURE = 1, NODE = 3, RESULT = 4, CONTROL_RESULT = 6 };
+enum { SIGNATURE = 1, RESULT = 4, CONTROL_RESULT = 6 };
 enum { NAME = 1, INPUT_ARGUMENT = 2, OUTPUT_ARGUMENT = 3 };
 
 typedef struct expansion {
@@ -111,7 +111,7 @@ static kiln_error *instantiate(expansion *e, instance *copy) {
     KILN_TRY(bind_arguments(&names, kiln_pb_first(*function, SIGNATURE), &copy->arguments));
 
     size_t first = graph->nodes.count;
-    KILN_TRY(kiln_tf_graph_add_nodes(graph, &names, *function, NODE));
+    KILN_TRY(kiln_tf_graph_add_nodes(graph, &names, *function, KILN_TF_FUNCTION_NODE));
     for (size_t i = first; i < graph->nodes.count; i++) {
         graph->nodes.at[i]->function = function;
         KILN_TRY_PUSH(&graph->arena, &graph->nodes.at[i]->controls, copy->pivot);

@@ -2,10 +2,11 @@
 
 #include <string.h>
 
+#include "base/spelling.h"
 #include "import/request.h"
 #include "import/tf/rules/rules.h"
 
-enum { GRAPH_NODE = 1, GRAPH_LIBRARY = 2, GRAPH_VERSIONS = 4, VERSIONS_PRODUCER = 1 };
+enum { GRAPH_LIBRARY = 2, GRAPH_VERSIONS = 4, VERSIONS_PRODUCER = 1 };
 enum { LIBRARY_FUNCTION = 1, FUNCTION_SIGNATURE = 1, SIGNATURE_NAME = 1 };
 
 bool kiln_tf_is(const kiln_tf_node *node, const char *op) {
@@ -53,6 +54,8 @@ static kiln_error *add_node(kiln_tf_graph *graph, kiln_tf_namespace *names, kiln
     KILN_TRY(kiln_tf_graph_add(graph, prefixed(arena, names->prefix, name),
                                kiln_tf_string(arena, op), names->caller, &node));
     node->proto = proto;
+    graph->prefix_bytes += strlen(node->name) - strnlen((const char *)name.data, name.size);
+    KILN_TRY(kiln_check_folded(&graph->request->limits, graph->prefix_bytes));
     if (node->role == KILN_TF_ENTER) {
         node->frame =
             prefixed(arena, names->prefix, kiln_tf_attr(proto, "frame_name", KILN_TF_ATTR_STRING));
@@ -173,8 +176,9 @@ kiln_error *kiln_tf_graph_load(kiln_tf_graph *graph, kiln_bytes graph_def) {
         (int64_t)kiln_pb_scalar(kiln_pb_first(graph_def, GRAPH_VERSIONS), VERSIONS_PRODUCER);
     KILN_TRY(index_rules(graph));
     KILN_TRY(index_functions(graph, kiln_pb_first(graph_def, GRAPH_LIBRARY)));
+    KILN_TRY(kiln_tf_check_inlined_size(graph, graph_def));
     kiln_tf_namespace names = {.arena = &graph->arena, .nodes = &graph->by_name};
-    KILN_TRY(kiln_tf_graph_add_nodes(graph, &names, graph_def, GRAPH_NODE));
+    KILN_TRY(kiln_tf_graph_add_nodes(graph, &names, graph_def, KILN_TF_GRAPH_NODE));
     if (!graph->nodes.count) return kiln_errorf(KILN_INVALID_MODEL, "the graph has no nodes");
     for (size_t i = 0; i < graph->nodes.count; i++) {
         KILN_TRY(kiln_tf_expand_call(graph, graph->nodes.at[i]));

@@ -85,6 +85,7 @@ typedef struct kiln_tf_graph {
     kiln_map functions;  /* kiln_bytes of FunctionDefs. */
     kiln_map rules;
     int64_t producer;
+    uint64_t prefix_bytes; /* Callers' names, which each inlined node repeats before its own. */
 } kiln_tf_graph;
 
 /* Fills a graph that has only its request, borrowing `graph_def`. Free its arena afterwards, on
@@ -105,7 +106,7 @@ static inline bool kiln_tf_same(kiln_tf_tensor a, kiln_tf_tensor b) {
     return a.node == b.node && a.index == b.index;
 }
 
-/* For graph.c and functions.c. */
+/* For loading and inlining. */
 
 /* A node with no edges. `name` lives as long as the graph. */
 KILN_MUST_USE kiln_error *kiln_tf_graph_add(kiln_tf_graph *graph, const char *name, const char *op,
@@ -125,6 +126,8 @@ KILN_MUST_USE kiln_error *kiln_tf_graph_add_nodes(kiln_tf_graph *graph, kiln_tf_
                                                   kiln_bytes message, uint32_t number);
 /* The node is NULL if the name is unknown. */
 kiln_tf_tensor kiln_tf_resolve(const kiln_tf_namespace *names, kiln_bytes name);
+/* Fails if inlining would pass the limits. */
+KILN_MUST_USE kiln_error *kiln_tf_check_inlined_size(kiln_tf_graph *graph, kiln_bytes graph_def);
 /* Inlines or lowers `node` if it calls functions. The new nodes go at the graph's end. */
 KILN_MUST_USE kiln_error *kiln_tf_expand_call(kiln_tf_graph *graph, kiln_tf_node *node);
 

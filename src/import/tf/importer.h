@@ -65,6 +65,9 @@ KILN_MUST_USE kiln_error *kiln_tf_settle_inputs(kiln_tf_importer *im, kiln_error
 
 /* Replaces the tensors of --cut, and the signature's inner input tensors, with new inputs. */
 KILN_MUST_USE kiln_error *kiln_tf_apply_cuts(kiln_tf_importer *im, kiln_tf_outputs *outputs);
+
+/* encoded_input.c */
+
 /* If the analysed graph decodes pictures, an error that names the --cut to use; else NULL. */
 KILN_MUST_USE kiln_error *kiln_tf_refuse_encoded_input(kiln_tf_importer *im,
                                                        const kiln_tf_tensors *outputs);

@@ -17,7 +17,6 @@ enum {
     TENSOR_DTYPE = 2,
     TENSOR_SHAPE = 3
 };
-enum { GRAPH_NODE = 1 };
 
 typedef enum container { NO_CONTAINER, GRAPH, META_GRAPH, SAVED_MODEL } container;
 
@@ -40,7 +39,8 @@ static kiln_bytes field_start(kiln_bytes message, uint32_t number) {
 }
 
 static bool starts_graph(kiln_bytes bytes) {
-    kiln_bytes node = field_start(bytes, GRAPH_NODE), op = kiln_pb_first(node, KILN_TF_NODE_OP);
+    kiln_bytes node = field_start(bytes, KILN_TF_GRAPH_NODE),
+               op = kiln_pb_first(node, KILN_TF_NODE_OP);
     for (size_t i = 0; i < op.size; i++) {
         if (op.data[i] <= ' ' || op.data[i] > '~') return false;
     }

@@ -8,6 +8,7 @@
 /* The DataTypes that are not numbers but need telling apart. */
 enum { KILN_TF_STRING = 7, KILN_TF_RESOURCE = 20, KILN_TF_VARIANT = 21 };
 
+enum { KILN_TF_GRAPH_NODE = 1, KILN_TF_FUNCTION_NODE = 3 };
 enum { KILN_TF_NODE_NAME = 1, KILN_TF_NODE_OP = 2, KILN_TF_NODE_INPUT = 3, KILN_TF_NODE_ATTR = 5 };
 enum { KILN_TF_ENTRY_KEY = 1, KILN_TF_ENTRY_VALUE = 2 };
 

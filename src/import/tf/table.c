@@ -33,7 +33,8 @@ static bool open_block(kiln_bytes file, kiln_bytes *handle, block_cursor *out) {
     if (!kiln_read_varint(handle, &offset) || !kiln_read_varint(handle, &size) || size < 4 ||
         !kiln_read_span(&file, offset, &skipped) || !kiln_read_span(&file, size, &block) ||
         !kiln_read_span(&file, BLOCK_TRAILER_SIZE, &trailer) || trailer.data[0] != 0 ||
-        !kiln_tf_checksum_matches((kiln_bytes){block.data, block.size + 1}, load_u32(trailer.data + 1))) {
+        !kiln_tf_checksum_matches((kiln_bytes){block.data, block.size + 1},
+                                  load_u32(trailer.data + 1))) {
         return false;
     }
     uint64_t restarts_size = ((uint64_t)load_u32(block.data + size - 4) + 1) * 4;
@@ -75,8 +76,7 @@ kiln_error *kiln_tf_table_read(kiln_arena *arena, kiln_bytes file, kiln_map *out
             if (!next_entry(&entries)) return kiln_tf_damaged("it");
             void *value = kiln_arena_copy(arena, &entries.value, sizeof entries.value);
             if (!value) return kiln_out_of_memory();
-            KILN_TRY(kiln_map_put(arena, out, entries.key, entries.key_size,
-                                  value));
+            KILN_TRY(kiln_map_put(arena, out, entries.key, entries.key_size, value));
         }
     }
     return NULL;

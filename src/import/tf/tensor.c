@@ -52,14 +52,14 @@ static int64_t read_values(kiln_bytes proto, kiln_dtype dtype, char *out) {
 /* Reads the `listed` values into a constant of `view`'s type, repeating the last to fill it. */
 static kiln_value *emit_filled(kiln_builder *b, kiln_bytes proto, kiln_view view, int64_t listed) {
     size_t size = kiln_dtype_size(view.dtype), total = kiln_view_size(&view);
-    char *data = kiln_aligned_alloc(total);
-    if (!data) return kiln_builder_fail(b, kiln_out_of_memory());
+    kiln_error *error = kiln_graph_allocate_folded(b->graph, &view);
+    if (error) return kiln_builder_fail(b, error);
+    char *data = view.data;
     if (listed == 0) memset(data, 0, total);
     read_values(proto, view.dtype, data);
     for (size_t at = (size_t)listed * size; listed && at < total; at += size) {
         memcpy(data + at, data + at - size, size);
     }
-    view.data = data;
     return kiln_emit_constant(b, &view, KILN_TAKE);
 }
 
