@@ -4,11 +4,13 @@ python -m bench.gpu_engine resnet50.onnx --batches 1 8 32 128
 """
 
 import argparse
+import itertools
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import onnx
@@ -17,8 +19,9 @@ import torch
 import tensorkiln
 
 from .gpu import BUFFERS, engine_run, race
+from .preprocess import median_times
 
-REPLAYS = 10_000
+REPLAYS, HOST_SECONDS = 10_000, 0.25
 
 # A process that has nothing of CUDA but the driver and a context.
 FIRST_RESULT = """
@@ -73,6 +76,24 @@ def compare_with_fixed(ranged: tensorkiln.Engine, model: Path, batch: int) -> No
     print(f"| Batch {batch}: the range's engine / a fixed one | {figures} |", flush=True)
 
 
+def time_host_inputs(engine: tensorkiln.Engine, batch: int) -> None:
+    """From pictures in host memory to results there, by the host's clock."""
+    pageable = [torch.randn(batch, *sample_shape(engine)) for _ in range(BUFFERS)]
+    ordinary = itertools.cycle([x.numpy() for x in pageable])
+    pinned = itertools.cycle([x.pin_memory().numpy() for x in pageable])
+
+    def copied_by_driver() -> object:
+        return [y.cpu() for y in engine.run(torch.from_numpy(next(ordinary)).cuda()).values()]
+
+    ways: dict[str, Callable[[], object]] = {
+        "ordinary memory": lambda: engine.run(next(ordinary)),
+        "pinned memory": lambda: engine.run(next(pinned)),
+        "ordinary memory, copied by PyTorch": copied_by_driver,
+    }
+    for way, ms in median_times(ways, HOST_SECONDS).items():
+        print(f"| Batch {batch} from {way} | {ms:.3f} ms |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.gpu_engine", description=__doc__)
     parser.add_argument("model", type=Path, help="one float32 input, open in its batch alone")
@@ -89,10 +110,11 @@ def main() -> None:
         print(f"| The two files are equal | {cold.read_bytes() == warm.read_bytes()} |")
         engine = tensorkiln.load(cold, "cuda")
         print(f"| Of {REPLAYS} replays, those that differ | {differing_replays(engine, span[0])} |")
-        for batch in options.batches:
-            compare_with_fixed(engine, options.model, batch)
         first = first_result_ms(cold, sample_shape(engine))
         print(f"| From a context to the first result | {first:.0f} ms |", flush=True)
+        for batch in options.batches:
+            time_host_inputs(engine, batch)
+            compare_with_fixed(engine, options.model, batch)
 
 
 if __name__ == "__main__":

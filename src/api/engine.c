@@ -86,9 +86,6 @@ kiln_error *kiln_engine_start(kiln_engine *engine, kiln_device_choice device, in
                               const char *kernels, bool is_building) {
     const kiln_backend *backend = engine->backend = device.backend;
     if (threads < 0) return kiln_errorf(KILN_INVALID_ARGUMENT, "--threads cannot be negative");
-    if (threads && backend->has_device_memory) {
-        kiln_logf(&engine->log, KILN_LOG_NOTICE, "--threads has no effect on a GPU");
-    }
     if ((unsigned)engine->effort > KILN_EFFORT_HIGH) {
         return kiln_errorf(KILN_INVALID_ARGUMENT, "%d is no kiln_effort", (int)engine->effort);
     }

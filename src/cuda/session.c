@@ -28,6 +28,7 @@ static void free_resources(kiln_session *session) {
     if (session->own_stream) kiln_cu.cuStreamDestroy(session->own_stream);
     if (session->status) kiln_cu.cuMemFreeHost(session->status);
     kiln_cuda_memory_free(&session->memory);
+    kiln_cuda_ring_free(&session->ring);
 }
 
 kiln_error *kiln_cuda_create_session(kiln_device *device, kiln_session **out_session) {
@@ -35,6 +36,7 @@ kiln_error *kiln_cuda_create_session(kiln_device *device, kiln_session **out_ses
     kiln_session *session = calloc(1, sizeof *session);
     if (!session) return kiln_out_of_memory();
     session->device = device;
+    session->ring.threads = device->setup.threads;
     pthread_mutex_lock(&device->lock);
     kiln_error *error = kiln_cuda_push_context(device);
     pthread_mutex_unlock(&device->lock);
@@ -101,11 +103,9 @@ kiln_error *kiln_cuda_wait(kiln_session *session) {
 
 /* Pinned and managed memory can be read from both sides. */
 kiln_error *kiln_cuda_check_memory(const void *memory, bool is_on_device) {
-    int attributes[] = {KILN_CU_POINTER_MEMORY_TYPE, KILN_CU_POINTER_IS_MANAGED};
-    unsigned type = 0, is_managed = 0;
-    void *results[] = {&type, &is_managed};
-    KILN_TRY(KILN_CU(cuPointerGetAttributes, KILN_COUNT_OF(attributes), attributes, results,
-                     kiln_cuda_address_of(memory)));
+    unsigned type;
+    bool is_managed;
+    KILN_TRY(kiln_cuda_memory_type(memory, &type, &is_managed));
     if (is_on_device ? type != 0 : type != KILN_CU_DEVICE_MEMORY || is_managed) return NULL;
     return kiln_errorf(KILN_INVALID_ARGUMENT, "its memory is %s the GPU; set `memory` to %s",
                        is_on_device ? "not on" : "on",
@@ -125,8 +125,9 @@ kiln_error *kiln_cuda_copy(kiln_session *session, kiln_copy_kind kind, void *to,
                            "with the same shapes first, and pass only tensors on the GPU");
     }
     if (kind == KILN_COPY_TO_DEVICE) {
-        return KILN_CU(cuMemcpyHtoDAsync, kiln_cuda_address_of(to), from, size, session->stream);
+        return kiln_cuda_upload(&session->ring, session->stream, kiln_cuda_address_of(to), from,
+                                size);
     }
-    KILN_TRY(KILN_CU(cuMemcpyDtoHAsync, to, kiln_cuda_address_of(from), size, session->stream));
-    return KILN_CU(cuStreamSynchronize, session->stream);
+    return kiln_cuda_download(&session->ring, session->stream, to, kiln_cuda_address_of(from),
+                              size);
 }

@@ -4,6 +4,7 @@
 
 #include "cuda/device.h"
 #include "cuda/memory.h"
+#include "cuda/transfer.h"
 
 /* The kernels' `run_status`. */
 typedef struct kiln_cuda_status {
@@ -23,6 +24,7 @@ struct kiln_session {
     kiln_cuda_status *status;
     kiln_cuda_address status_address;
     kiln_cuda_memory memory;
+    kiln_cuda_ring ring;
 };
 
 /* The back end's entries of the same names. */

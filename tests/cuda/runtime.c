@@ -412,6 +412,42 @@ static void test_memory_may_run_out(void) {
     CHECK(failures > 3);
 }
 
+/* Longer than the ring, and no multiple of its chunks. */
+enum { LARGE = (KILN_CUDA_RING_CHUNKS + 2) * KILN_CUDA_CHUNK_BYTES + 77 };
+
+static kiln_error *copy_there_and_back(kiln_cuda_ring *ring, void *stream, kiln_cuda_address device,
+                                       const char *from, char *to) {
+    KILN_TRY(kiln_cuda_upload(ring, stream, device, from, LARGE));
+    return kiln_cuda_download(ring, stream, to, device, LARGE);
+}
+
+static void test_large_copies_pass_through_pinned_chunks(void) {
+    fixture f;
+    START(&f, branches);
+    caller c = start_caller(&f);
+    kiln_cuda_address device;
+    CHECK_OK(KILN_CU(cuMemAlloc, &device, LARGE));
+    char *from = malloc(LARGE), *to = malloc(LARGE);
+    CHECK(from && to);
+    for (int i = 0; i < LARGE; i++) from[i] = (char)(i % 251);
+    for (long left = -1, position = 0; left < 0; position += 3) {
+        kiln_cuda_ring ring = {0};
+        if (mode != MODE_GPU) STAND_IN(stand_in_fail_after)(position);
+        kiln_error *error = copy_there_and_back(&ring, c.streams[0], device, from, to);
+        left = mode == MODE_GPU ? 0 : STAND_IN(stand_in_fail_after)(-1);
+        if (error) CHECK_FAILS(error, "an injected failure");
+        from[LARGE - 1 - position]++;
+        CHECK_OK(copy_there_and_back(&ring, c.streams[0], device, from, to));
+        CHECK(ring.chunks && !memcmp(from, to, LARGE));
+        kiln_cuda_ring_free(&ring);
+    }
+    free(from);
+    free(to);
+    CHECK_OK(KILN_CU(cuMemFree, device));
+    stop_caller(&c);
+    stop(&f);
+}
+
 static void test_the_callers_context_is_used(void) {
     int (*create)(void **, unsigned, int);
     *(void **)&create = driver_function("cuCtxCreate_v2");
@@ -444,6 +480,7 @@ int main(int count, char **words) {
     if (mode != MODE_GPU) test_an_engine_for_an_absent_gpu_runs_there_without_nvrtc();
     if (mode != MODE_GPU) test_each_driver_call_may_fail();
     if (mode != MODE_GPU) test_memory_may_run_out();
+    test_large_copies_pass_through_pinned_chunks();
     test_the_callers_context_is_used();
     CHECK(mode == MODE_GPU || !STAND_IN(stand_in_live_objects)());
     return 0;
