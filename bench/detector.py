@@ -67,6 +67,11 @@ def beside_tensorflow(engine: Path, picture: Path, options: argparse.Namespace) 
     return error <= (1e-4 if options.precision == "fp32" else 2e-2)
 
 
+def seeded_pictures(count: int) -> np.ndarray:
+    blocks = np.random.default_rng(0).integers(0, 256, (count, 10, 10, 3), np.uint8)
+    return blocks.repeat(30, 1).repeat(30, 2)
+
+
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -84,8 +89,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         engine, picture = Path(folder, "engine"), options.picture or Path(folder, "picture.npy")
         if not options.picture:
-            blocks = np.random.default_rng(0).integers(0, 256, (1, 10, 10, 3), np.uint8)
-            np.save(picture, blocks.repeat(30, 1).repeat(30, 2))
+            np.save(picture, seeded_pictures(1))
         flags = [f"--output={name}" for name in OUTPUTS]
         flags += [f"--shape={INPUT}=" + "x".join(map(str, np.load(picture).shape))]
         flags += ["--device", options.device, "--precision", options.precision]
