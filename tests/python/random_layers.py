@@ -59,24 +59,32 @@ class Layers:
 
     def rounded(self, x, scale, zero):
         coding = self.constant(np.float32(scale)), self.constant(zero)
-        return self.op("DequantizeLinear", self.op("QuantizeLinear", x, *coding), *coding)
+        codes = self.op("QuantizeLinear", x, *coding, axis=0)
+        return self.op("DequantizeLinear", codes, *coding, axis=0)
 
-    def byte_conv(self, x, channels, filters, size):
-        step = (channels * size * size) ** -0.5 / 40
+    def byte_conv(self, x, channels, filters, size, stride=1):
+        fan_in = channels * size * size
+        steps = fan_in**-0.5 / self.pick(40, np.linspace(30, 50, filters))
+        zero = np.zeros(np.shape(steps), np.int8)
         weights = self.rounded(
-            self.weight(filters, channels, size, size, fan_in=channels * size * size),
-            step,
-            np.int8(0),
+            self.weight(filters, channels, size, size, fan_in=fan_in), steps, zero
         )
-        return self.op("Conv", x, weights, self.weight(filters, fan_in=9), pads=[size // 2] * 4)
+        window = {"pads": [size // 2] * 4, "strides": [stride] * 2}
+        return self.op("Conv", x, weights, self.weight(filters, fan_in=9), **window)
+
+    def rectified_bytes(self, x):
+        return self.rounded(self.op("Relu", x), 0.03, np.uint8(0))
 
     def quantised(self):
-        """A residual block on bytes, as Q/DQ. It is not among KINDS, whose results are floats."""
-        wide, narrow, side = self.pick(64, 96, 256), self.pick(32, 48, 72), self.pick(5, 9)
+        """Residual blocks on bytes, as Q/DQ. They are not among KINDS, whose results are floats."""
+        wide, narrow, side = self.pick(64, 96, 256), self.pick(32, 48, 64, 72), self.pick(5, 9, 23)
         x = self.rounded(self.input(wide, side, side), 0.03, np.int8(0))
-        y = self.rounded(self.op("Relu", self.byte_conv(x, wide, narrow, 3)), 0.02, np.uint8(0))
-        y = self.op("Relu", self.op("Add", self.byte_conv(y, narrow, wide, 1), x))
-        self.outputs.append(self.byte_conv(self.rounded(y, 0.03, np.uint8(0)), wide, 24, 1))
+        for stride in (1, 2, 1):
+            y = self.rectified_bytes(self.byte_conv(x, wide, narrow, 3, stride))
+            if stride > 1:
+                x = self.rounded(self.byte_conv(x, wide, wide, 1, stride), 0.04, np.int8(0))
+            x = self.rectified_bytes(self.op("Add", self.byte_conv(y, narrow, wide, 1), x))
+        self.outputs.append(self.byte_conv(x, wide, 24, 1))
 
     def activated(self, x):
         kind = self.pick("Identity", "Relu", "Relu", "Gelu", "HardSwish", "silu")
@@ -172,6 +180,21 @@ class Layers:
         y = self.conv(y, hidden, channels)
         self.end_picture(self.op("Add", y, x) if stride == 1 else y, channels)
 
+    def gate(self):
+        """Squeeze-and-excite, through convolutions or through matrices and views."""
+        channels, hidden = self.pick(6, 40, 144, 520), self.pick(1, 6, 20, 70)
+        x = self.conv(self.input(8, self.pick(2, 7, 23), self.pick(7, 30)), 8, channels)
+        y = self.op("GlobalAveragePool", x)
+        if self.pick(False, True):
+            y = self.conv(self.activated(self.conv(y, channels, hidden)), hidden, channels)
+        else:
+            y = self.activated(self.linear(self.reshape(y, 0, -1), channels, hidden))
+            y = self.reshape(self.linear(y, hidden, channels), 0, -1, 1, 1)
+        y = self.op("Mul", self.op(self.pick("Sigmoid", "HardSigmoid"), y), x)
+        if self.pick(False, True):
+            y = self.op("Add", y, self.op("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4))
+        self.end_picture(y, channels)
+
     def matmul(self):
         rows, depth, width = self.pick(1, 7, 136), self.pick(3, 24, 70, 520), self.pick(1, 9, 200)
         if self.pick(False, True):
@@ -257,6 +280,7 @@ KINDS = (
     "chain",
     "stem",
     "bottleneck",
+    "gate",
     "matmul",
     "attention",
     "formula",

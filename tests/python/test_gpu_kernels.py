@@ -40,9 +40,9 @@ def examine(folder, mode, layers, family, precision, effort, batch=1, architectu
 @pytest.mark.parametrize(
     ("architecture", "family", "kinds", "kernels"),
     [
-        (90, "wgmma", ["residual", "stem"], {"hopper_product", "stem"}),
+        (90, "wgmma", ["residual", "stem", "gate"], {"hopper_product", "stem", "gate"}),
         (80, "mma", ["attention", "bottleneck"], {"attention", "bottleneck", "tiled_product"}),
-        (75, "mma", ["convolution", "norm"], {"tiled_product", "row_norm"}),
+        (75, "mma", ["convolution", "norm", "gate"], {"tiled_product", "row_norm", "gate_means"}),
         (90, "wgmma", ["quantised"], {"hopper_product"}),
         (75, "mma", ["quantised"], {"tiled_product"}),
         (61, "simt", ["pool", "formula_in_runs"], {"tiled_pool", "formula", "tiled_product"}),
@@ -60,7 +60,7 @@ def test_first_choices_compile_without_spills(tmp_path):
 
 @pytest.mark.parametrize("architecture", [53, 61])
 def test_kernels_compile_for_old_cards(tmp_path, architecture):
-    layers = random_layers(["convolution", "pool", "norm", "formula_in_runs"], 1)
+    layers = random_layers(["convolution", "pool", "norm", "formula_in_runs", "gate"], 1)
     assert "tiled_product" in examine(
         tmp_path, "compiled", layers, "simt", "fp16", 0, 1, architecture
     )

@@ -126,9 +126,10 @@ static void pass_weights(const kiln_hopper_layout *layout, const kiln_hopper_ter
     kiln_cuda_pass_tensor_map(recipe, weight_buffer(layout, term, recipe), &map);
 }
 
-/* A chain's last weights stay in shared memory, in boxes that are this deep. */
-static int chained_depth(const kiln_hopper_layout *layout) {
-    return layout->tile.columns % 64 ? 32 : 64;
+/* A chain's last weights stay in shared memory, in boxes whose lines have this many bytes. */
+static int chained_line(const kiln_hopper_layout *layout) {
+    int bytes = layout->tile.columns * layout->input_size;
+    return (int)kiln_min(bytes & -bytes, 128);
 }
 
 static void pass_chained_weights(const kiln_product *product, const kiln_hopper_layout *layout,
@@ -136,9 +137,11 @@ static void pass_chained_weights(const kiln_product *product, const kiln_hopper_
     box_grid grid = {3,
                      {product->channels, product->filters, 1},
                      {product->weight_pitch, product->weight_pitch},
-                     {chained_depth(layout), (int64_t)layout->parts * layout->part_columns, 1}};
+                     {chained_line(layout) / layout->input_size,
+                      (int64_t)layout->parts * layout->part_columns, 1}};
     kiln_cuda_tensor_map map = map_of(product->weights->view.dtype, grid);
-    kiln_cuda_pass_tensor_map(recipe, kiln_cuda_slot(product->weights), &map);
+    kiln_hopper_term term = {*product, product->channels};
+    kiln_cuda_pass_tensor_map(recipe, weight_buffer(layout, &term, recipe), &map);
 }
 
 /* The output or the residual, as the kernel's `output_place` addresses it. */
@@ -222,22 +225,36 @@ static const kiln_slot *second_bias(const kiln_hopper_layout *layout) {
     return layout->term_count > 1 ? layout->terms[1].product.bias : NULL;
 }
 
+static void write_requantiser(const kiln_product *layer, kiln_text *out) {
+    KILN_DEFINE(out, {"INNER_OPERANDS", layer->epilogue->operand_count - 1});
+    kiln_define_type(out, "inner_type", layer->output->view.dtype);
+    kiln_cuda_write_unsaturated(out, "activate_inner", layer->epilogue,
+                                (kiln_dtype[]){KILN_F32, KILN_F32, KILN_F32});
+}
+
+static void pass_requantiser(const kiln_product *layer, kiln_cuda_recipe *recipe) {
+    for (int i = 1; i <= 2; i++) {
+        int operand = i < layer->epilogue->operand_count ? i : 0;
+        kiln_cuda_pass_address(recipe, kiln_cuda_slot(kiln_epilogue_operand(layer, operand)));
+    }
+}
+
 static void write_source(const kiln_hopper_problem *problem, const kiln_hopper_layout *layout,
                          kiln_cuda_recipe *recipe) {
     const kiln_hopper_tile *tile = &layout->tile;
     kiln_text *out = &recipe->source;
-    KILN_DEFINE(out, {"WARPGROUPS", tile->warpgroups}, {"TEAMS", tile->teams},
-                {"SLABS", tile->slabs}, {"COLUMNS", tile->columns}, {"DEPTH", layout->depth},
-                {"INPUT_SIZE", layout->input_size}, {"RESULT_SIZE", layout->result_size},
-                {"SPLIT", layout->split}, {"PAIR", layout->pair}, {"TERMS", layout->term_count},
-                {"SPREADS", problem->product.is_transposed_convolution},
-                {"USES_PATCHES", layout->uses_patches}, {"IS_STAGED", layout->is_staged},
-                {"HAS_RESIDUAL", layout->epilogue.residual != 0},
-                {"IS_CHAINED", layout->is_chained}, {"CHAINED_DEPTH", chained_depth(layout)},
-                {"PARTS", layout->parts}, {"PART_COLUMNS", layout->part_columns},
-                {"BOX_COLUMNS", layout->box_columns}, {"RESULT_BYTES", layout->result_bytes},
-                {"RUN", kiln_epilogue_run_width(&layout->epilogue, 2)},
-                {"BLOCKS_PER_MULTIPROCESSOR", layout->most_blocks});
+    KILN_DEFINE(
+        out, {"WARPGROUPS", tile->warpgroups}, {"TEAMS", tile->teams}, {"SLABS", tile->slabs},
+        {"COLUMNS", tile->columns}, {"DEPTH", layout->depth}, {"INPUT_SIZE", layout->input_size},
+        {"RESULT_SIZE", layout->result_size}, {"SPLIT", layout->split}, {"PAIR", layout->pair},
+        {"TERMS", layout->term_count}, {"SPREADS", problem->product.is_transposed_convolution},
+        {"USES_PATCHES", layout->uses_patches}, {"IS_STAGED", layout->is_staged},
+        {"HAS_RESIDUAL", layout->epilogue.residual != 0}, {"IS_CHAINED", layout->is_chained},
+        {"CHAINED_LINE", chained_line(layout)}, {"REQUANTISES", layout->requantises},
+        {"PARTS", layout->parts}, {"PART_COLUMNS", layout->part_columns},
+        {"BOX_COLUMNS", layout->box_columns}, {"RESULT_BYTES", layout->result_bytes},
+        {"RUN", kiln_epilogue_run_width(&layout->epilogue, 2)},
+        {"BLOCKS_PER_MULTIPROCESSOR", layout->most_blocks});
     if (layout->uses_patches) kiln_define_window(out, &layout->terms[0].product);
     kiln_dtype input = problem->product.input->view.dtype,
                result = problem->product.output->view.dtype;
@@ -251,9 +268,15 @@ static void write_source(const kiln_hopper_problem *problem, const kiln_hopper_l
     kiln_define_bias(out, "bias1_type", second_bias(layout));
     kiln_define_wgmma(out, tile->columns,
                       reads_bytes ? KILN_WGMMA_BYTES_FROM_SHARED : KILN_WGMMA_FROM_SHARED);
-    if (layout->is_chained) {
+    if (layout->requantises) {
+        write_requantiser(&layout->terms[0].product, out);
+    } else if (layout->is_chained) {
         kiln_cuda_write_program(out, "activate_inner", problem->inner.epilogue, &input);
-        kiln_define_wgmma(out, layout->part_columns, KILN_WGMMA_FROM_REGISTERS);
+    }
+    if (layout->is_chained) {
+        kiln_define_wgmma(out, layout->part_columns,
+                          reads_bytes ? KILN_WGMMA_BYTES_FROM_REGISTERS
+                                      : KILN_WGMMA_FROM_REGISTERS);
     }
     kiln_text_puts(out, "#include \"matrix/hopper_product.cuh\"\n");
 }
@@ -283,7 +306,9 @@ static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln
     if (layout.is_chained) pass_chained_weights(product, &layout, recipe);
     const kiln_slot *residual = kiln_epilogue_operand(product, layout.epilogue.residual);
     if (layout.is_staged) pass_results(&problem, &layout, product->output, recipe);
-    if (residual) pass_results(&problem, &layout, residual, recipe);
+    bool computes_residual = layout.requantises && layout.term_count > 1;
+    if (residual && !computes_residual) pass_results(&problem, &layout, residual, recipe);
+    if (layout.requantises) pass_requantiser(&layout.terms[0].product, recipe);
     kiln_cuda_pass_address(recipe, weight_buffer(&layout, &layout.terms[0], recipe));
     kiln_cuda_pass_address(recipe, kiln_cuda_slot(product->bias));
     kiln_cuda_pass_address(recipe, kiln_cuda_slot(second_bias(&layout)));
@@ -296,3 +321,5 @@ static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln
 
 const kiln_matrix_family kiln_hopper_family = {kiln_hopper_list, describe, 8};
 const kiln_matrix_family kiln_hopper_chain_family = {kiln_hopper_list_chained, describe, 4};
+const kiln_matrix_family kiln_hopper_byte_fold_family = {kiln_hopper_list_folded_bytes, describe,
+                                                         4};

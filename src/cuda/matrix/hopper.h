@@ -16,7 +16,7 @@ extern const int kiln_hopper_tile_count;
 enum {
     KILN_HOPPER_DIRECT = 1,  /* Results leave from the registers, not through TMA. */
     KILN_HOPPER_PAIR = 2,    /* Two blocks share their weights. */
-    KILN_HOPPER_FOLD = 4,    /* The shortcut convolution is a second term of the same sums. */
+    KILN_HOPPER_FOLD = 4,    /* The shortcut convolution is another term. */
     KILN_HOPPER_PATCHES = 8, /* Squares of pixels read one patch for all taps. */
     KILN_HOPPER_CHAIN = 16   /* The layer before is the term, and its results stay in registers. */
 };
@@ -44,6 +44,7 @@ typedef struct kiln_hopper_layout {
     int most_blocks;             /* That the registers allow on a multiprocessor. */
     int parts, part_columns;     /* Of a tile's results. */
     bool is_staged, uses_patches, is_chained;
+    bool requantises;   /* The first term is a layer of bytes, with an epilogue of its own. */
     int patch[2];       /* Pixels down and across. */
     int64_t squares[2]; /* Of one image, likewise. */
     int64_t padded_rows;
@@ -62,5 +63,7 @@ bool kiln_hopper_lay_out(const kiln_cuda_target *target, const kiln_hopper_probl
 void kiln_hopper_list(const kiln_cuda_target *target, const kiln_step *step, kiln_shortlist *out);
 void kiln_hopper_list_chained(const kiln_cuda_target *target, const kiln_step *step,
                               kiln_shortlist *out);
+void kiln_hopper_list_folded_bytes(const kiln_cuda_target *target, const kiln_step *step,
+                                   kiln_shortlist *out);
 
 #endif

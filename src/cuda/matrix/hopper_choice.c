@@ -34,6 +34,7 @@ static double estimate(const kiln_cuda_target *target, const kiln_hopper_layout 
     double stall = l->stages >= steps * waves / residents ? 0 : 700.0 / l->stages / residents;
     double products = steps * soft_max(step_clocks(l), stall) * (l->pair > 1 ? 1.1 : 1);
     double finish = 250 + l->rows * l->parts * l->part_columns * (l->is_staged ? 0.11 : 0.42);
+    if (l->tile.warpgroups * l->tile.teams > 3) finish *= 0.85;
     bool overlaps = l->tile.teams > 1 || residents > 1;
     double tile = fmax(products, finish) + fmin(products, finish) * (overlaps ? 0.68 : 1);
     return (waves - 1) * tile + products + finish * (l->tile.teams > 1 ? 1.5 : 1) +
@@ -83,12 +84,21 @@ void kiln_hopper_list_chained(const kiln_cuda_target *target, const kiln_step *s
     }
 }
 
+void kiln_hopper_list_folded_bytes(const kiln_cuda_target *target, const kiln_step *step,
+                                   kiln_shortlist *out) {
+    kiln_hopper_problem problem;
+    if (kiln_hopper_problem_of(target, step, &problem) && problem.shortcut_step &&
+        kiln_product_reads_bytes(&problem.product)) {
+        offer_all(target, &problem, KILN_HOPPER_FOLD, out);
+    }
+}
+
 void kiln_hopper_list(const kiln_cuda_target *target, const kiln_step *step, kiln_shortlist *out) {
     kiln_hopper_problem problem;
     if (!kiln_hopper_problem_of(target, step, &problem)) return;
     if (kiln_product_is_depthwise(&problem.product)) return;
     offer_all(target, &problem, 0, out);
-    if (!problem.shortcut_step || !out->count) return;
+    if (!problem.shortcut_step || !out->count || kiln_product_reads_bytes(&problem.product)) return;
 
     /* Folding nearly always wins, so it gets all the trials but one. */
     kiln_variant unfolded = out->at[0].variant;

@@ -11,6 +11,7 @@ const kiln_hopper_tile kiln_hopper_tiles[] = {
     {2, 1, 2, 96}, {2, 1, 2, 128}, {3, 1, 1, 128}, {1, 2, 2, 16},  {1, 2, 2, 32},  {1, 2, 2, 64},
     {1, 2, 2, 96}, {1, 2, 2, 128}, {1, 2, 1, 128}, {1, 2, 1, 192}, {1, 2, 1, 256}, {1, 2, 4, 32},
     {1, 2, 4, 64}, {1, 2, 1, 160}, {2, 1, 1, 160}, {1, 2, 1, 64},  {1, 2, 1, 96},  {1, 2, 1, 32},
+    {2, 2, 1, 64}, {2, 2, 1, 128},
 };
 const int kiln_hopper_tile_count = KILN_COUNT_OF(kiln_hopper_tiles);
 
@@ -19,7 +20,7 @@ enum {
     MAX_RESIDENT_TAPS = 25,
     MAX_PART_COLUMNS = 128,
     MAX_CHAINED_COLUMNS = 256,
-    BARRIER_BYTES = 512,
+    BARRIER_BYTES = 640,
     RESERVED_BYTES = 1024, /* The system's share of each block's shared memory. */
     SPARE_REGISTERS = 40   /* What a thread needs beside its sums. */
 };
@@ -83,29 +84,56 @@ static bool fits_tma(const kiln_cuda_target *target, const kiln_product *product
            fits_im2col(&product->axes[KILN_AXIS_X]);
 }
 
+/* True if the layer gives bytes, and its epilogue reads at most two floats for each filter. */
+static bool can_requantise(const kiln_product *layer) {
+    int count = layer->epilogue->operand_count;
+    for (int i = 1; i < count; i++) {
+        const kiln_slot *slot = kiln_epilogue_operand(layer, i);
+        const kiln_shape *shape = &slot->view.shape;
+        if (!kiln_slot_is_constant(slot) || slot->view.dtype != KILN_F32 ||
+            kiln_shape_count(shape) != layer->filters ||
+            shape->dims[shape->rank - 1] != layer->filters) {
+            return false;
+        }
+    }
+    return count <= 3 && !layer->bias && kiln_product_writes_bytes(layer) &&
+           layer->filters % 16 == 0;
+}
+
+/* The layer that computes `slot` for the product alone, if it can be a term of the same kernel. */
+static kiln_step *find_term(const kiln_cuda_target *target, const kiln_product *product,
+                            const kiln_slot *slot, kiln_product *out) {
+    kiln_step *step = kiln_private_producer(slot, product->step->node->op->id);
+    bool reads_bytes = kiln_product_reads_bytes(product);
+    bool fits =
+        step && kiln_quantised_product_of(step, out) && fits_tma(target, out) &&
+        kiln_product_has_constant_weights(out) && out->groups == 1 && product->groups == 1 &&
+        !product->is_transposed_convolution &&
+        out->input->view.dtype == product->input->view.dtype &&
+        kiln_product_writes_bytes(product) == reads_bytes &&
+        (reads_bytes ? can_requantise(out) && !product->bias : !kiln_product_writes_bytes(out));
+    return fits ? step : NULL;
+}
+
 static void find_shortcut(const kiln_cuda_target *target, kiln_hopper_problem *problem) {
     const kiln_product *product = &problem->product;
-    const kiln_slot *addend = kiln_epilogue_operand(product, kiln_epilogue_find_addend(product));
-    if (!addend || product->groups > 1 || product->is_transposed_convolution) return;
-    kiln_step *step = kiln_private_producer(addend, product->step->node->op->id);
-    kiln_product *shortcut = &problem->shortcut;
-    if (step && kiln_product_of(step, shortcut) && fits_tma(target, shortcut) &&
-        !shortcut->epilogue->length && shortcut->groups == 1 &&
-        kiln_product_has_constant_weights(shortcut) &&
-        shortcut->input->view.dtype == product->input->view.dtype) {
-        problem->shortcut_step = step;
-    }
+    bool reads_bytes = kiln_product_reads_bytes(product);
+    int operand = reads_bytes ? kiln_epilogue_find_residual(&(kiln_epilogue){.product = product})
+                              : kiln_epilogue_find_addend(product);
+    if (!operand) return;
+    kiln_step *step =
+        find_term(target, product, kiln_epilogue_operand(product, operand), &problem->shortcut);
+    if (step && (reads_bytes || !problem->shortcut.epilogue->length)) problem->shortcut_step = step;
 }
 
 static void find_inner(const kiln_cuda_target *target, kiln_hopper_problem *problem) {
     const kiln_product *product = &problem->product;
     kiln_product *inner = &problem->inner;
-    kiln_step *step = kiln_private_producer(product->input, product->step->node->op->id);
-    if (step && kiln_product_of(step, inner) && kiln_product_can_be_inner(inner) &&
-        fits_tma(target, inner) && kiln_product_has_constant_weights(inner) && inner->groups == 1 &&
-        !inner->is_transposed_convolution && inner->filters == product->channels &&
-        inner->rows == product->rows && !kiln_product_has_window(product) &&
-        kiln_product_has_constant_weights(product) && !kiln_product_writes_bytes(product) &&
+    kiln_step *step = find_term(target, product, product->input, inner);
+    if (step && (kiln_product_reads_bytes(product) || kiln_product_can_be_inner(inner)) &&
+        inner->output->view.dtype == inner->input->view.dtype &&
+        inner->filters == product->channels && inner->rows == product->rows &&
+        !kiln_product_has_window(product) && kiln_product_has_constant_weights(product) &&
         product->filters <= MAX_CHAINED_COLUMNS) {
         problem->inner_step = step;
     }
@@ -150,7 +178,10 @@ static int choose_depth(const kiln_hopper_layout *layout) {
 static void lay_out_terms(const kiln_hopper_problem *problem, kiln_hopper_layout *out) {
     for (int i = 0; i < out->term_count; i++) {
         kiln_hopper_term *term = &out->terms[i];
-        term->product = i ? problem->shortcut : out->is_chained ? problem->inner : problem->product;
+        bool is_shortcut = out->term_count > 1 && i == !out->requantises;
+        term->product = is_shortcut       ? problem->shortcut
+                        : out->is_chained ? problem->inner
+                                          : problem->product;
         term->width = kiln_tile_channels(&term->product, out->tile.columns);
     }
     out->depth = choose_depth(out);
@@ -178,7 +209,10 @@ static bool lay_out_results(const kiln_hopper_problem *problem, kiln_variant var
     const kiln_hopper_tile *tile = &out->tile;
     out->epilogue =
         (kiln_epilogue){.product = &problem->product, .output = problem->product.output};
-    if (out->term_count > 1) out->epilogue.absorbed = kiln_epilogue_find_addend(&problem->product);
+    if (out->requantises && (out->split > 1 || variant.flags & KILN_HOPPER_DIRECT)) return false;
+    if (out->term_count > 1 && !out->requantises) {
+        out->epilogue.absorbed = kiln_epilogue_find_addend(&problem->product);
+    }
     out->box_columns = 128 / out->result_size;
     while (out->part_columns % out->box_columns) out->box_columns /= 2;
     if (out->split > 1) {
@@ -221,9 +255,11 @@ static int most_blocks(const kiln_hopper_layout *l) {
     const kiln_hopper_tile *tile = &l->tile;
     int warps = 4 * tile->warpgroups * tile->teams + 2;
     int registers = tile->slabs * tile->columns / 2 + SPARE_REGISTERS;
+    /* Sixteen warps fit only with fewer. */
+    if (warps > 16) registers -= 8;
     if (l->is_chained) {
-        registers =
-            tile->columns / 4 + (int)kiln_max(registers, l->part_columns / 2 + SPARE_REGISTERS);
+        registers = tile->columns * l->input_size / 8 +
+                    (int)kiln_max(registers, l->part_columns / 2 + SPARE_REGISTERS);
     }
     return (int)kiln_min(512 / registers * 4 / warps, tile->warpgroups * tile->teams > 1 ? 2 : 3);
 }
@@ -232,7 +268,9 @@ static bool lay_out_stages(const kiln_cuda_target *target, int blocks, kiln_hopp
     int cluster = out->split * out->pair;
     int64_t places = (int64_t)target->multiprocessors * blocks / cluster;
     int64_t fixed_bytes = out->result_bytes + BARRIER_BYTES;
-    if (out->is_chained) fixed_bytes += 2L * out->parts * out->part_columns * out->tile.columns;
+    if (out->is_chained)
+        fixed_bytes +=
+            (int64_t)out->input_size * out->parts * out->part_columns * out->tile.columns;
     if (out->uses_patches) {
         places = kiln_max(places / out->column_tiles, 1) * out->column_tiles;
         fixed_bytes += out->steps * out->terms[0].product.taps * out->tile.columns *
@@ -285,6 +323,7 @@ bool kiln_hopper_lay_out(const kiln_cuda_target *target, const kiln_hopper_probl
         .padded_rows = problem->product.rows,
         .column_tiles = kiln_ceil_div(problem->product.filters, tile->columns),
     };
+    out->requantises = out->input_size == 1 && (folds || out->is_chained);
     if (out->is_chained && !lay_out_chain(problem, out)) return false;
     out->most_blocks = most_blocks(out);
     if (variant.blocks < 1 || variant.blocks > out->most_blocks) return false;

@@ -87,8 +87,8 @@ DEVICE void load_weights(const problem &p, const shared_layout &shared, const te
 DEVICE void load_chained_weights(const shared_layout &shared, const tensor_map &map) {
     shared.chained_weights_loaded().expect(CHAINED_BOXES * CHAINED_BOX_BYTES);
     UNROLL for (int box = 0; box < CHAINED_BOXES; box++) {
-        load_box(shared.chained_weights + box * CHAINED_BOX_BYTES, map, box * CHAINED_DEPTH, 0, 0,
-                 shared.chained_weights_loaded());
+        load_box(shared.chained_weights + box * CHAINED_BOX_BYTES, map,
+                 box * CHAINED_LINE / INPUT_SIZE, 0, 0, shared.chained_weights_loaded());
     }
 }
 

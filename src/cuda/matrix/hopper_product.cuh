@@ -12,6 +12,9 @@
  * With IS_CHAINED a tile has all of a layer's filters, and its results stay in the registers as the
  * input of the 1x1 layer after it, whose weights stay in shared memory.
  *
+ * A second term adds to the sums of the first. But layers of bytes have scales of their own, so
+ * with REQUANTISES the first term's sums become bytes: the next layer's input, or its residual.
+ *
  * The host (hopper.c) defines those constants, `epilogue`, the biases' types and multiply_slab().
  */
 #include "matrix/hopper_loads.cuh"
@@ -76,58 +79,63 @@ DEVICE void release_stage(const shared_layout &shared, u32 stage) {
 }
 
 DEVICE void await_turn(u32 team) {
-    team ? sync_threads<2, 256>() : sync_threads<1, 256>();
+    team ? sync_threads<2, 256 * WARPGROUPS>() : sync_threads<1, 256 * WARPGROUPS>();
 }
 
 DEVICE void pass_turn(u32 team) {
-    team ? signal_threads<1, 256>() : signal_threads<2, 256>();
+    team ? signal_threads<1, 256 * WARPGROUPS>() : signal_threads<2, 256 * WARPGROUPS>();
+}
+
+template <class Write, int SUMS>
+DEVICE void write_as_floats(int part, const accumulator (&sums)[SLABS][SUMS], Write write) {
+    tile_sums totals;
+    UNROLL for (int slab = 0; slab < SLABS; slab++) {
+        UNROLL for (int i = 0; i < SUMS; i++) totals[slab][i] = (f32)sums[slab][i];
+    }
+    write(part, totals);
 }
 
 #if IS_CHAINED
 /* Calls write(part, its sums) for the last layer. A lane's sums lie just as wgmma wants factors. */
 template <class Write>
-DEVICE void finish_tile(const problem &p, const shared_layout &shared, const bias0_type *bias,
-                        const tile_accumulators &inner, Write write) {
-    constexpr int BOX_STEPS = CHAINED_DEPTH / 16;
-    u32 factors[COLUMNS / 16][4];
+DEVICE void finish_chain(const problem &p, const shared_layout &shared, const bias0_type *bias,
+                         const requantiser &first, const tile_accumulators &inner, Write write) {
+    constexpr int STEPS = COLUMNS * INPUT_SIZE / 32, BOX_STEPS = CHAINED_LINE / 32;
+    u32 factors[STEPS][4];
+#if REQUANTISES
+    UNROLL for (int k = 0; k < STEPS; k++)
+        first.apply(inner[0] + 16 * k, 32 * k, COLUMNS, factors[k]);
+#else
     UNROLL for (int i = 0; i < COLUMNS / 4; i++) {
         factors[i / 4][i % 4] =
             round_pair(activate_inner(inner[0][2 * i]), activate_inner(inner[0][2 * i + 1]));
     }
+#endif
     shared.chained_weights_loaded().wait(0);
     UNROLL for (int part = 0; part < PARTS; part++) {
-        tile_sums sums;
+        accumulator sums[SLABS][PART_COLUMNS / 2];
         start_sums(bias, (const no_bias *)nullptr, part * PART_COLUMNS, p.columns, sums);
-        const u64 weights = describe_box<2 * CHAINED_DEPTH>(
-            shared.chained_weights + part * PART_COLUMNS * 2 * CHAINED_DEPTH);
+        const u64 weights =
+            describe_box<CHAINED_LINE>(shared.chained_weights + part * PART_COLUMNS * CHAINED_LINE);
         open_product_group();
-        UNROLL for (int k = 0; k < COLUMNS / 16; k++) {
+        UNROLL for (int k = 0; k < STEPS; k++) {
             multiply_slab(sums[0], factors[k],
                           weights + (k / BOX_STEPS * CHAINED_BOX_BYTES + k % BOX_STEPS * 32) / 16);
         }
         close_product_group();
         await_product_groups<0>();
         pin(sums[0]);
-        write(part, sums);
+        write_as_floats(part, sums, write);
     }
-}
-#else
-template <class Write>
-DEVICE void finish_tile(const problem &, const shared_layout &, const bias0_type *,
-                        const tile_accumulators &sums, Write write) {
-    tile_sums totals;
-    UNROLL for (int slab = 0; slab < SLABS; slab++) {
-        UNROLL for (int i = 0; i < COLUMNS / 2; i++) totals[slab][i] = (f32)sums[slab][i];
-    }
-    write(0, totals);
 }
 #endif
 
 DEVICE void compute_tiles(const problem &p, const shared_layout &shared, const epilogue &finish,
-                          const bias0_type *bias0, const bias1_type *bias1,
-                          const tensor_map &output, const tensor_map &residual, u32 warp) {
+                          const requantiser &first_term, const bias0_type *bias0,
+                          const bias1_type *bias1, const tensor_map &output,
+                          const tensor_map &residual, u32 warp) {
     const step_range range(p);
-    const u32 steps = range.end - range.begin, team = TEAMS > 1 ? warp / 4 : 0;
+    const u32 steps = range.end - range.begin, team = TEAMS > 1 ? warp / (4 * WARPGROUPS) : 0;
     const u32 first = first_tile() + team * tile_stride();
     staging boxes(shared, warp);
     ring_position ring;
@@ -144,26 +152,37 @@ DEVICE void compute_tiles(const problem &p, const shared_layout &shared, const e
         if (USES_PATCHES && index == first) shared.weights_loaded().wait(0);
         /* A lone team lets its last tile's stores drain behind the first products. */
         const bool fetches_late = TEAMS == 1 && index != first && steps > 4;
-        if (HAS_RESIDUAL && !fetches_late) boxes.fetch_residual(p, residual, at);
+        if (FETCHES_RESIDUAL && !fetches_late) boxes.fetch_residual(p, residual, at);
         if (TEAMS > 1 && index != first_tile()) {
             ring.skip(p, steps);
             await_turn(team);
         }
-        u32 previous = 0;
-        _Pragma("unroll 1") for (u32 step = 0; step < steps; step++) {
-            shared.full(ring.stage).wait(ring.parity);
-            multiply_stage(shared, ring.stage, step, warp, sums);
-            await_product_groups<1>();
-            if (step) release_stage(shared, previous);
-            if (HAS_RESIDUAL && fetches_late && step == 2) boxes.fetch_residual(p, residual, at);
-            previous = ring.stage;
-            ring.advance(p);
-        }
-        if (TEAMS > 1 && index + tile_stride() < p.tiles) pass_turn(team);
-        await_product_groups<0>();
-        UNROLL for (int slab = 0; slab < SLABS; slab++) pin(sums[slab]);
-        release_stage(shared, previous);
-        finish_tile(p, shared, bias0, sums, [&](int part, tile_sums &totals) {
+        const auto multiply = [&](u32 count, bool is_last) {
+            u32 previous = 0;
+            _Pragma("unroll 1") for (u32 step = 0; step < count; step++) {
+                shared.full(ring.stage).wait(ring.parity);
+                multiply_stage(shared, ring.stage, step, warp, sums);
+                await_product_groups<1>();
+                if (step) release_stage(shared, previous);
+                if (FETCHES_RESIDUAL && fetches_late && step == 2)
+                    boxes.fetch_residual(p, residual, at);
+                previous = ring.stage;
+                ring.advance(p);
+            }
+            if (is_last && TEAMS > 1 && index + tile_stride() < p.tiles) pass_turn(team);
+            await_product_groups<0>();
+            UNROLL for (int slab = 0; slab < SLABS; slab++) pin(sums[slab]);
+            release_stage(shared, previous);
+        };
+#if COMPUTES_RESIDUAL
+        multiply(p.terms[0].end_step, false);
+        boxes.hold_residual(p, first_term, at, sums);
+        start_sums(bias0, bias1, at.column, p.columns, sums);
+        multiply(steps - p.terms[0].end_step, true);
+#else
+        multiply(steps, true);
+#endif
+        const auto write = [&](int part, tile_sums &totals) {
             if constexpr (SPLIT > 1) {
                 write_split(p, shared, finish, at, warp, totals);
             } else if constexpr (IS_STAGED) {
@@ -171,7 +190,12 @@ DEVICE void compute_tiles(const problem &p, const shared_layout &shared, const e
             } else {
                 write_directly(p, finish, at, warp, part, totals);
             }
-        });
+        };
+#if IS_CHAINED
+        finish_chain(p, shared, bias0, first_term, sums, write);
+#else
+        write_as_floats(0, sums, write);
+#endif
     }
     if (IS_STAGED) await_stored_boxes();
 }
@@ -184,7 +208,7 @@ DEVICE void init_barriers(const problem &p, const shared_layout &shared, u32 war
         }
         if (USES_PATCHES) shared.weights_loaded().init(1);
         if (IS_CHAINED) shared.chained_weights_loaded().init(1);
-        if (HAS_RESIDUAL) {
+        if (FETCHES_RESIDUAL) {
             UNROLL for (int i = 0; i < MATH_WARPS; i++) shared.delivered(i).init(1);
         } else if (SPLIT > 1) {
             shared.delivered(0).init(1);
@@ -209,8 +233,11 @@ extern "C" __global__ void __launch_bounds__(32 * (MATH_WARPS + 2), BLOCKS_PER_M
 #if IS_STAGED
                    MAP output_map,
 #endif
-#if HAS_RESIDUAL
+#if FETCHES_RESIDUAL
                    MAP residual_map,
+#endif
+#if REQUANTISES
+                   const f32 *inner_operand0, const f32 *inner_operand1,
 #endif
                    const char *weights, const bias0_type *bias0, const bias1_type *bias1,
                    const __grid_constant__ problem p, EPILOGUE_PARAMETERS) {
@@ -220,8 +247,13 @@ extern "C" __global__ void __launch_bounds__(32 * (MATH_WARPS + 2), BLOCKS_PER_M
 #if !IS_STAGED
     const tensor_map &output_map = inputs0;
 #endif
-#if !HAS_RESIDUAL
+#if !FETCHES_RESIDUAL
     const tensor_map &residual_map = output_map;
+#endif
+#if REQUANTISES
+    const requantiser first_term = {inner_operand0, inner_operand1};
+#else
+    const requantiser first_term = {};
 #endif
     extern __shared__ __align__(1024) char memory[];
     const shared_layout shared(p, memory);
@@ -231,13 +263,13 @@ extern "C" __global__ void __launch_bounds__(32 * (MATH_WARPS + 2), BLOCKS_PER_M
         prefetch_map(weights0), prefetch_map(inputs0);
         if (TERMS > 1) prefetch_map(weights1), prefetch_map(inputs1);
         if (IS_STAGED) prefetch_map(output_map);
-        if (HAS_RESIDUAL) prefetch_map(residual_map);
+        if (FETCHES_RESIDUAL) prefetch_map(residual_map);
     }
     init_barriers(p, shared, warp);
 
     ring_position ring;
     if (warp < MATH_WARPS) {
-        compute_tiles(p, shared, epilogue{EPILOGUE_ARGUMENTS}, bias0, bias1, output_map,
+        compute_tiles(p, shared, epilogue{EPILOGUE_ARGUMENTS}, first_term, bias0, bias1, output_map,
                       residual_map, warp);
     } else if (warp == MATH_WARPS) {
         prefetch_weights(p, weights);

@@ -100,6 +100,36 @@ DEVICE void write_split(const problem &p, const shared_layout &shared, const epi
     write_blocks<OWNED>(p, finish, at, warp_row(at, warp, 0), at.column + rank * OWNED * 8, totals);
 }
 
+/* The epilogue of a layer of bytes whose results do not leave the block. */
+struct requantiser {
+#if REQUANTISES
+    const f32 *operands[2];
+
+    /* Gives 32 columns as a lane's part of four 8x16 matrices, as ldmatrix and wgmma have them. */
+    METHOD void apply(const i32 *sums, u32 column, u32 columns, u32 (&words)[4]) const {
+        UNROLL for (int i = 0; i < 4; i++) {
+            const u32 first = min(column + i / 2 * 16, columns - 16) + threadIdx.x % 4 * 4;
+            const auto a = load_run<4>(operands[0] + first, INNER_OPERANDS > 0);
+            const auto b = load_run<4>(operands[1] + first, INNER_OPERANDS > 1);
+            f32 values[4];
+            UNROLL for (int j = 0; j < 4; j++) {
+                values[j] = activate_inner((f32)sums[i / 2 * 8 + i % 2 * 2 + j / 2 * 4 + j % 2]
+#if INNER_OPERANDS > 0
+                                           ,
+                                           a.at[j]
+#endif
+#if INNER_OPERANDS > 1
+                                           ,
+                                           b.at[j]
+#endif
+                );
+            }
+            words[i] = saturate_four<inner_type>(values);
+        }
+    }
+#endif
+};
+
 /* A warp's own boxes of 16 rows in shared memory. TMA brings the residual into them, the warp
  * replaces it with the result, and TMA takes that away. One lane makes all the TMA calls. */
 struct staging {
@@ -127,13 +157,33 @@ struct staging {
     }
 
 #if IS_STAGED && RESULT_SIZE == 1
+    /* This lane's row of the four matrices that hold 32 columns. */
+    DEVICE u32 place_of(u32 box, int part) {
+        const u32 lane = threadIdx.x % 32;
+        return box + swizzle<BOX_COLUMNS>(lane % 16 * BOX_COLUMNS + lane / 16 * 16 + part * 32);
+    }
+
+#if COMPUTES_RESIDUAL
+    METHOD void hold_residual(const problem &p, const requantiser &shortcut, const tile &at,
+                              const i32 (&sums)[SLABS][COLUMNS / 2]) const {
+        await_stored_boxes();
+        __syncwarp();
+        UNROLL for (int i = 0; i < SLABS * COLUMNS / 32; i++) {
+            const int slab = i / (COLUMNS / 32), column = i % (COLUMNS / 32) * 32;
+            u32 words[4];
+            shortcut.apply(sums[slab] + column / 2, at.column + column, p.columns, words);
+            const u32 box = address + (slab * BOXES + column / BOX_COLUMNS) * BOX_BYTES;
+            store_matrices(place_of(box, column % BOX_COLUMNS / 32), words);
+        }
+    }
+#endif
+
     /* The host interleaves the filters, so a lane has four neighbours in every 16 columns. */
     METHOD void fill_box(const problem &p, const epilogue &finish, const tile &at, u32 box, u32 row,
                          u32 column, f32 *sums) const {
         const u32 lane = threadIdx.x % 32;
         UNROLL for (int part = 0; part < BOX_COLUMNS / 32; part++) {
-            const u32 place =
-                box + swizzle<BOX_COLUMNS>(lane % 16 * BOX_COLUMNS + lane / 16 * 16 + part * 32);
+            const u32 place = place_of(box, part);
             u32 words[4] = {};
             if (HAS_RESIDUAL) load_matrices(words, place);
             UNROLL for (int i = 0; i < 4; i++) {
@@ -172,7 +222,7 @@ struct staging {
 
     METHOD void write(const problem &p, const epilogue &finish, const tensor_map &map,
                       const tile &at, int part, tile_sums &sums) {
-        if (!part && HAS_RESIDUAL) {
+        if (!part && FETCHES_RESIDUAL) {
             delivered.wait(parity);
             parity ^= 1;
         } else if (!part) {

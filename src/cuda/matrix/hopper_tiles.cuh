@@ -19,9 +19,11 @@ constexpr int TAPS = 0; /* Of the weights that stay in shared memory. */
 constexpr int SLAB_BYTES = 64 * LINE_BYTES, INPUT_BYTES = ROWS * LINE_BYTES;
 constexpr int STAGE_BYTES = (INPUT_BYTES + WEIGHT_BYTES + 1023) / 1024 * 1024;
 #endif
-constexpr int CHAINED_BOX_BYTES = PARTS * PART_COLUMNS * 2 * CHAINED_DEPTH;
-constexpr int CHAINED_BOXES = IS_CHAINED ? COLUMNS / CHAINED_DEPTH : 0;
+constexpr int CHAINED_BOX_BYTES = PARTS * PART_COLUMNS * CHAINED_LINE;
+constexpr int CHAINED_BOXES = IS_CHAINED ? COLUMNS * INPUT_SIZE / CHAINED_LINE : 0;
 constexpr int MAX_STAGES = 24;
+#define COMPUTES_RESIDUAL (REQUANTISES && TERMS > 1)
+#define FETCHES_RESIDUAL (HAS_RESIDUAL && !COMPUTES_RESIDUAL)
 
 /* One of the convolutions whose sums are added. A step is one tap of DEPTH channels. */
 struct term {

@@ -6,9 +6,17 @@
 
 /* The most specialised first. A tactic is an index here and a variant. */
 static const kiln_matrix_family *const families[] = {
-    &kiln_stem_family,    &kiln_depthwise_family, &kiln_hopper_family,
-    &kiln_tiled_family,   &kiln_attention_family, &kiln_bottleneck_family,
-    &kiln_formula_family, &kiln_norm_family,      &kiln_hopper_chain_family,
+    &kiln_stem_family,
+    &kiln_depthwise_family,
+    &kiln_hopper_family,
+    &kiln_tiled_family,
+    &kiln_attention_family,
+    &kiln_bottleneck_family,
+    &kiln_formula_family,
+    &kiln_norm_family,
+    &kiln_hopper_chain_family,
+    &kiln_gate_family,
+    &kiln_hopper_byte_fold_family,
 };
 
 void kiln_shortlist_offer(kiln_shortlist *list, kiln_variant variant, double cost) {

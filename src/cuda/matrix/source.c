@@ -41,8 +41,8 @@ void kiln_define_bias(kiln_text *out, const char *name, const kiln_slot *bias) {
 
 void kiln_define_wgmma(kiln_text *out, int columns, kiln_wgmma_input input) {
     bool is_transposed = input == KILN_WGMMA_BY_TRANSPOSED;
-    bool is_shared = input != KILN_WGMMA_FROM_REGISTERS && !is_transposed,
-         is_bytes = input == KILN_WGMMA_BYTES_FROM_SHARED;
+    bool is_shared = input == KILN_WGMMA_FROM_SHARED || input == KILN_WGMMA_BYTES_FROM_SHARED;
+    bool is_bytes = input >= KILN_WGMMA_BYTES_FROM_SHARED;
     int count = columns / 2;
     kiln_text_printf(out,
                      "#ifdef __CUDA_ARCH__\n"
@@ -57,12 +57,13 @@ void kiln_define_wgmma(kiln_text *out, int columns, kiln_wgmma_input input) {
         kiln_text_printf(out, "%s%%%d,%%%d,%%%d,%%%d", i ? "," : "", i, i + 1, i + 2, i + 3);
     }
     if (is_shared) {
-        kiln_text_printf(out, "}, %%%d, %%%d, 1%s;\" :", count + 1, count,
-                         is_bytes ? "" : ", 1, 1, 0, 0");
+        kiln_text_printf(out, "}, %%%d", count + 1);
     } else {
-        kiln_text_printf(out, "}, {%%%d,%%%d,%%%d,%%%d}, %%%d, 1, 1, 1, %d;\" :", count + 1,
-                         count + 2, count + 3, count + 4, count, is_transposed);
+        kiln_text_printf(out, "}, {%%%d,%%%d,%%%d,%%%d}", count + 1, count + 2, count + 3,
+                         count + 4);
     }
+    const char *options = is_shared ? ", 1, 1, 0, 0" : is_transposed ? ", 1, 1, 1" : ", 1, 1, 0";
+    kiln_text_printf(out, ", %%%d, 1%s;\" :", count, is_bytes ? "" : options);
     for (int i = 0; i < count; i += 4) kiln_text_printf(out, "%s SUMS(%d)", i ? "," : "", i);
     kiln_text_printf(out, " : \"l\"(b), %s);\n}\n#endif\n",
                      is_shared ? "\"l\"(a)" : "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3])");

@@ -28,7 +28,8 @@ typedef enum kiln_wgmma_input {
     KILN_WGMMA_FROM_SHARED,
     KILN_WGMMA_FROM_REGISTERS,
     KILN_WGMMA_BY_TRANSPOSED, /* Likewise, but `b` is [depth, columns]: multiply_by_transposed(). */
-    KILN_WGMMA_BYTES_FROM_SHARED /* 32 deep, into int32 sums. */
+    KILN_WGMMA_BYTES_FROM_SHARED, /* 32 deep, into int32 sums. */
+    KILN_WGMMA_BYTES_FROM_REGISTERS
 } kiln_wgmma_input;
 
 /* Appends multiply_slab(sums, a, b): one wgmma of 64 rows by `columns`, 16 deep. Its operand list
