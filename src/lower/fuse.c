@@ -6,6 +6,7 @@
 #include "ir/constant.h"
 #include "ir/infer.h"
 #include "lower/program.h"
+#include "ops/emit.h"
 
 /* Nodes of one shape whose results, but for the first member's, are used only by each other. */
 typedef struct group {
@@ -23,10 +24,6 @@ typedef struct fuser {
      * epilogue has to end there. */
     int *layer_places;
 } fuser;
-
-static kiln_fn fn_of(const kiln_node *node) {
-    return ((const kiln_elementwise_attrs *)node->attrs)->fn;
-}
 
 static bool is_fusible(const kiln_node *node) {
     return node->op->id == KILN_OP_ELEMENTWISE && !node->outputs[0]->type.contents;
@@ -53,7 +50,7 @@ static bool has_only_fusible_users(const kiln_node *node) {
 /* True for bytes that go only to be joined with another tensor, as a shortcut's do. They are worth
  * storing, so their decoding belongs to the reader. */
 static bool is_handed_over(const kiln_node *node) {
-    if (!is_fusible(node) || fn_of(node) != KILN_FN_SATURATE) return false;
+    if (!is_fusible(node) || kiln_fn_of(node) != KILN_FN_SATURATE) return false;
     for (int step = 0; step < KILN_MAX_PROGRAM_LENGTH; step++) {
         const kiln_value *value = node->outputs[0];
         node = kiln_only_user(value);
@@ -98,9 +95,9 @@ static group *group_of_users(const fuser *f, const kiln_node *node) {
 /* A program does not round between steps, but a cast there and back asks for just that. */
 static bool rounds_on_purpose(const kiln_node *node) {
     const kiln_value *result = node->outputs[0];
-    if (fn_of(node) != KILN_FN_CAST || !kiln_is_float(result->type.dtype)) return false;
+    if (kiln_fn_of(node) != KILN_FN_CAST || !kiln_is_float(result->type.dtype)) return false;
     KILN_EACH_USE (use, result) {
-        if (fn_of(use->node) == KILN_FN_CAST) return kiln_dtype_size(result->type.dtype) == 2;
+        if (kiln_fn_of(use->node) == KILN_FN_CAST) return kiln_dtype_size(result->type.dtype) == 2;
     }
     return false;
 }
@@ -202,7 +199,7 @@ static int32_t add_instruction(writer *w, const kiln_value *result, kiln_instruc
 
 static void write_member(writer *w, const kiln_node *node, bool is_last) {
     const kiln_value *result = node->outputs[0];
-    kiln_instruction step = {fn_of(node), result->type.dtype};
+    kiln_instruction step = {kiln_fn_of(node), result->type.dtype};
     for (int i = 0; i < kiln_fn_arity(step.fn); i++) {
         const kiln_value *input = node->inputs[i];
         kiln_instruction constant = {KILN_FN_CONSTANT, input->type.dtype};

@@ -20,7 +20,7 @@ bool kiln_output_is_free(const kiln_node *node);
 typedef struct kiln_retyping {
     kiln_arena arena;
     KILN_VEC(kiln_node *) nodes; /* In the order of a walk. */
-    /* By value id, as in lower/sets.h: the results that share a type unless a cast parts them.
+    /* By value id, as in base/sets.h: the results that share a type unless a cast parts them.
      * Constants, parameters and the results of operators with fixed types are alone in theirs. */
     uint32_t *sets;
     /* For the caller to fill. KILN_DTYPE_NONE leaves a type as it is. */

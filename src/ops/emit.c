@@ -254,9 +254,13 @@ kiln_value *kiln_emit_argwhere(kiln_builder *b, kiln_value *x) {
     return kiln_emit_take_first(b, found[0], 0, found[1]);
 }
 
+kiln_fn kiln_fn_of(const kiln_node *node) {
+    if (!node || node->op->id != KILN_OP_ELEMENTWISE) return KILN_FN_COUNT;
+    return ((const kiln_elementwise_attrs *)node->attrs)->fn;
+}
+
 kiln_node *kiln_producer_if_fn(const kiln_value *value, kiln_fn fn) {
-    kiln_node *node = kiln_producer_if(value, KILN_OP_ELEMENTWISE);
-    return node && ((const kiln_elementwise_attrs *)node->attrs)->fn == fn ? node : NULL;
+    return value && kiln_fn_of(value->producer) == fn ? value->producer : NULL;
 }
 
 bool kiln_loop_runs_every_trip(const kiln_node *loop) {

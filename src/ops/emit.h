@@ -48,6 +48,8 @@ kiln_value *kiln_emit_einsum(kiln_builder *b, const char *equation, kiln_value *
 /* As numpy.argwhere: int64[found, rank]. */
 kiln_value *kiln_emit_argwhere(kiln_builder *b, kiln_value *x);
 
+/* An Elementwise node's function. KILN_FN_COUNT for any other node, and for NULL. */
+kiln_fn kiln_fn_of(const kiln_node *node);
 /* The Elementwise node that computes `value` with `fn`, or NULL. Accepts NULL. */
 kiln_node *kiln_producer_if_fn(const kiln_value *value, kiln_fn fn);
 /* True for a Loop that has a trip limit and no condition that could end it sooner. */

@@ -18,7 +18,8 @@ typedef struct plugin_attrs {
 
 enum { WORD = sizeof(int64_t), HEAD_WORDS = 3, MOST_ENTRIES = 1 + KILN_PLUGIN_MAX_ATTRIBUTES };
 
-size_t kiln_attribute_unit(kiln_attribute_kind kind) {
+/* The bytes of one of an attribute's values. 0 for a kind that a plugin cannot get. */
+static size_t unit_of(kiln_attribute_kind kind) {
     switch (kind) {
     case KILN_ATTRIBUTE_INT:
     case KILN_ATTRIBUTE_INTS: return sizeof(int64_t);
@@ -39,7 +40,7 @@ static void write_entry(kiln_text *out, const kiln_attribute *entry) {
     kiln_text_append(out, head, sizeof head);
     write_padded(out, entry->name, strlen(entry->name));
     write_padded(out, entry->count ? entry->values : "",
-                 entry->count * kiln_attribute_unit(entry->kind));
+                 entry->count * unit_of(entry->kind));
 }
 
 /* NULL if the words are malformed. */
@@ -58,7 +59,7 @@ static bool read_entry(kiln_words *in, kiln_attribute *out) {
     out->kind = (kiln_attribute_kind)head[0];
     out->count = (size_t)head[1];
     out->name = read_padded(in, (uint64_t)head[2], 1);
-    out->values = read_padded(in, out->count, kiln_attribute_unit(out->kind));
+    out->values = read_padded(in, out->count, unit_of(out->kind));
     bool is_single = out->kind == KILN_ATTRIBUTE_INT || out->kind == KILN_ATTRIBUTE_FLOAT;
     return out->name && out->values && (!is_single || out->count == 1);
 }

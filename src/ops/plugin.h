@@ -21,7 +21,4 @@ const kiln_plugin *kiln_plugin_of(const void *attrs);
 /* Calls `launch_cuda`, for a call whose data is on the GPU. */
 KILN_MUST_USE kiln_error *kiln_plugin_launch(const kiln_call *call, void *stream);
 
-/* The bytes of one of an attribute's values. 0 for a kind that a plugin cannot get. */
-size_t kiln_attribute_unit(kiln_attribute_kind kind);
-
 #endif

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <math.h>
 
+#include "ops/scalar.h"
 #include "passes/match.h"
 #include "passes/rules.h"
 
@@ -16,37 +17,12 @@ typedef struct formula {
     kiln_fn core; /* The one function that is not arithmetic. */
 } formula;
 
-static double silu(double x) {
-    return x / (1 + exp(-x));
-}
-
-static double sigmoid(double x) {
-    return 1 / (1 + exp(-x));
-}
-
-static double hard_swish(double x) {
-    return x * fmin(fmax(x / 6 + 0.5, 0), 1);
-}
-
-static double gelu(double x) {
-    return 0.5 * x * (1 + erf(x * M_SQRT1_2));
-}
-
-static double gelu_tanh(double x) {
-    return 0.5 * x * (1 + tanh(sqrt(M_2_PI) * (x + 0.044715 * x * x * x)));
-}
-
-static const struct activation {
+static const struct {
     kiln_fn fn, core;
-    double (*evaluate)(double x);
 } activations[] = {
-    {KILN_FN_SILU, KILN_FN_SIGMOID, silu},
-    {KILN_FN_SILU, KILN_FN_EXP, silu},
-    {KILN_FN_SIGMOID, KILN_FN_EXP, sigmoid},
-    {KILN_FN_HARD_SWISH, KILN_FN_CLAMP, hard_swish},
-    {KILN_FN_GELU, KILN_FN_ERF, gelu},
-    {KILN_FN_GELU, KILN_FN_ERFC, gelu},
-    {KILN_FN_GELU_TANH, KILN_FN_TANH, gelu_tanh},
+    {KILN_FN_SILU, KILN_FN_SIGMOID}, {KILN_FN_SILU, KILN_FN_EXP}, {KILN_FN_SIGMOID, KILN_FN_EXP},
+    {KILN_FN_HARD_SWISH, KILN_FN_CLAMP}, {KILN_FN_GELU, KILN_FN_ERF}, {KILN_FN_GELU, KILN_FN_ERFC},
+    {KILN_FN_GELU_TANH, KILN_FN_TANH},
 };
 
 static bool is_arithmetic(kiln_fn fn) {
@@ -59,7 +35,7 @@ static int read_formula(formula *f, const kiln_value *value) {
     for (int i = 0; i < f->count; i++) {
         if (f->registers[i] == value) return i;
     }
-    kiln_instruction step = {.fn = KILN_FN_CONSTANT};
+    kiln_instruction step = {KILN_FN_CONSTANT, KILN_F64};
     if (!kiln_is_scalar(value, &step.constant)) {
         step.fn = kiln_fn_of(value->producer);
         if (step.fn == KILN_FN_COUNT || f->depth == MAX_DEPTH) return -1;
@@ -80,34 +56,23 @@ static int read_formula(formula *f, const kiln_value *value) {
     return f->count++;
 }
 
-static double evaluate_step(const kiln_instruction *step, const double *registers) {
-    double a = registers[step->args[0]], b = registers[step->args[1]];
-    switch (step->fn) {
-    case KILN_FN_CONSTANT: return step->constant;
-    case KILN_FN_ADD: return a + b;
-    case KILN_FN_SUB: return a - b;
-    case KILN_FN_MUL: return a * b;
-    case KILN_FN_DIV: return a / b;
-    case KILN_FN_NEG: return -a;
-    case KILN_FN_EXP: return exp(a);
-    case KILN_FN_SIGMOID: return sigmoid(a);
-    case KILN_FN_ERF: return erf(a);
-    case KILN_FN_ERFC: return erfc(a);
-    case KILN_FN_TANH: return tanh(a);
-    case KILN_FN_CLAMP: return fmin(fmax(a, b), registers[step->args[2]]);
-    default: return NAN;
-    }
+static kiln_lane evaluate(const kiln_instruction *step, const kiln_lane *registers) {
+    const int32_t *from = step->args;
+    const kiln_lane *args[] = {&registers[from[0]], &registers[from[1]], &registers[from[2]]};
+    kiln_lane result;
+    kiln_instruction_run(step, KILN_F64, args, 1, &result);
+    return result;
 }
 
-static bool agrees_at(const formula *f, const struct activation *known, double x,
-                      double tolerance) {
-    double registers[MAX_STEPS] = {x};
-    for (int i = 1; i < f->count; i++) registers[i] = evaluate_step(&f->code[i], registers);
-    return fabs(registers[f->count - 1] - known->evaluate(x)) <= tolerance * fabs(x) + 1e-12;
+static bool agrees_at(const formula *f, kiln_fn known, double x, double tolerance) {
+    kiln_lane registers[MAX_STEPS] = {{.f = x}};
+    for (int i = 1; i < f->count; i++) registers[i] = evaluate(&f->code[i], registers);
+    double wanted = evaluate(&(kiln_instruction){known, KILN_F64}, registers).f;
+    return fabs(registers[f->count - 1].f - wanted) <= tolerance * fabs(x) + 1e-12;
 }
 
 /* The tolerance allows for constants that were rounded to the tensor's type. */
-static bool agrees(const formula *f, const struct activation *known, kiln_dtype dtype) {
+static bool agrees(const formula *f, kiln_fn known, kiln_dtype dtype) {
     double tolerance = dtype == KILN_F64 ? 1e-14 : dtype == KILN_F32 ? 1e-6 : 1e-3;
     for (int i = -32; i <= 32; i++) {
         if (!agrees_at(f, known, i * 0.25, tolerance)) return false;
@@ -120,7 +85,7 @@ static kiln_fn identify(const kiln_value *result, const kiln_value *x) {
     formula f = {.registers = {x}, .count = 1, .core = KILN_FN_COUNT};
     if (read_formula(&f, result) < 0) return KILN_FN_COUNT;
     for (size_t i = 0; i < KILN_COUNT_OF(activations); i++) {
-        if (activations[i].core == f.core && agrees(&f, &activations[i], x->type.dtype)) {
+        if (activations[i].core == f.core && agrees(&f, activations[i].fn, x->type.dtype)) {
             return activations[i].fn;
         }
     }

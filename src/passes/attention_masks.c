@@ -94,7 +94,7 @@ static bool is_cut_from_triangle(const kiln_value *mask, effect seen, extent e) 
 
 /* key <= query + keys - queries, or if `seen` is SHUT its opposite. */
 static bool compares_positions(const kiln_value *condition, effect seen, extent e) {
-    kiln_linear margin;
+    kiln_ramp margin;
     if (!kiln_read_comparison(condition, &margin)) return false;
     int rank = condition->type.rank, sign = seen == OPEN ? 1 : -1;
     for (int i = 0; i < rank; i++) {

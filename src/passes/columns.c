@@ -25,10 +25,6 @@ typedef struct joiner {
     kiln_value *results[MOST_STEPS];
 } joiner;
 
-static kiln_dim element_count(const kiln_value *value) {
-    return kiln_dim_product(value->type.dims, value->type.rank);
-}
-
 /* The table of which `value` is a column, or NULL. */
 static kiln_value *table_of(const kiln_value *value, int64_t *out_column, int64_t *out_width) {
     kiln_range range;
@@ -134,7 +130,7 @@ static kiln_value *join(joiner *j, bundle parts) {
     bool are_equal = true;
     for (int i = 0; i < j->count; i++) {
         kiln_value *part = parts.at[i] = kiln_before_reshapes(parts.at[i]);
-        bool is_column = kiln_dim_equal(element_count(part), j->rows);
+        bool is_column = kiln_dim_equal(kiln_element_count(part), j->rows);
         if (!is_column && kiln_type_count(&part->type) != 1) return NULL;
         if (!kiln_is_float(part->type.dtype) || part->type.dtype != parts.at[0]->type.dtype)
             return NULL;
@@ -171,7 +167,7 @@ static kiln_error *compute_columns_together(kiln_patch *patch, kiln_node *concat
         j.steps = j.done = 0;
         joined = join(&j, parts);
     }
-    if (!joined || !kiln_dim_equal(element_count(joined), element_count(whole))) return NULL;
+    if (!joined || !kiln_dim_equal(kiln_element_count(joined), kiln_element_count(whole))) return NULL;
     return kiln_replace_root(patch, concat, kiln_emit_reshape_like(patch->builder, joined, whole));
 }
 

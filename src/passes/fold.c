@@ -1,6 +1,6 @@
 /* Folds nodes whose operands are large constants, unless the engine would grow too much. */
 #include "base/integer.h"
-#include "lower/sets.h"
+#include "base/sets.h"
 #include "passes/match.h"
 #include "passes/rules.h"
 

@@ -2,7 +2,7 @@
  * in any order. A zone takes the order that leaves the least to transpose at its border. */
 #include <math.h>
 
-#include "lower/sets.h"
+#include "base/sets.h"
 #include "passes/axes.h"
 #include "passes/match.h"
 #include "passes/permute.h"
@@ -31,19 +31,8 @@ typedef struct planner {
     uint32_t node_count;
 } planner;
 
-static kiln_dim typical_size(const kiln_symbol *symbol, void *user) {
-    (void)symbol;
-    (void)user;
-    return kiln_dim_of(TYPICAL_SIZE);
-}
-
 static double cost_of_copy(const kiln_value *value) {
-    double count = 1;
-    for (int i = 0; i < value->type.rank; i++) {
-        kiln_dim size = kiln_dim_substitute(value->type.dims[i], typical_size, NULL);
-        count *= kiln_dim_is_constant(size) ? fmax((double)size.value, 1) : TYPICAL_SIZE;
-    }
-    return count + KERNEL_COST;
+    return kiln_count_assuming(value->type.dims, value->type.rank, TYPICAL_SIZE) + KERNEL_COST;
 }
 
 /* True if the input is a member of the node's zone. Smaller operands are cheap to transpose. */

@@ -5,11 +5,6 @@
 
 #include "base/integer.h"
 
-kiln_fn kiln_fn_of(const kiln_node *node) {
-    if (!node || node->op->id != KILN_OP_ELEMENTWISE) return KILN_FN_COUNT;
-    return ((const kiln_elementwise_attrs *)node->attrs)->fn;
-}
-
 kiln_value *kiln_other_operand(const kiln_node *node, const kiln_value *value) {
     return node->inputs[node->inputs[0] == value ? 1 : 0];
 }
@@ -87,6 +82,28 @@ int kiln_varying_axis(const kiln_type *part, int rank) {
         axis = rank - part->rank + i;
     }
     return axis;
+}
+
+kiln_dim kiln_element_count(const kiln_value *value) {
+    return kiln_dim_product(value->type.dims, value->type.rank);
+}
+
+static kiln_dim assumed_size(const kiln_symbol *symbol, void *size) {
+    (void)symbol;
+    return kiln_dim_of(*(const int64_t *)size);
+}
+
+kiln_dim kiln_dim_assuming(kiln_dim dim, int64_t size) {
+    return kiln_dim_substitute(dim, assumed_size, &size);
+}
+
+double kiln_count_assuming(const kiln_dim *dims, int rank, int64_t size) {
+    double count = 1;
+    for (int i = 0; i < rank; i++) {
+        kiln_dim dim = kiln_dim_assuming(dims[i], size);
+        count *= (double)(kiln_dim_is_constant(dim) ? kiln_max(dim.value, 1) : size);
+    }
+    return count;
 }
 
 static bool originates_at(const kiln_symbol *symbol, void *node) {

@@ -5,8 +5,6 @@
 #include "ir/rewrite.h"
 #include "ops/emit.h"
 
-/* An Elementwise node's function. KILN_FN_COUNT for any other node, and for NULL. */
-kiln_fn kiln_fn_of(const kiln_node *node);
 /* The operand of a binary node that is not `value`. */
 kiln_value *kiln_other_operand(const kiln_node *node, const kiln_value *value);
 /* The only user of `value` if it is in the same region, else NULL. */
@@ -37,6 +35,11 @@ bool kiln_broadcasts_into(const kiln_type *part, const kiln_type *whole);
  * there is none, and KILN_SEVERAL_AXES if there are more. */
 enum { KILN_NO_AXIS = -1, KILN_SEVERAL_AXES = -2 };
 int kiln_varying_axis(const kiln_type *part, int rank);
+kiln_dim kiln_element_count(const kiln_value *value);
+/* `dim` if every open size were `size`. Unknown if that overflows or divides by zero. */
+kiln_dim kiln_dim_assuming(kiln_dim dim, int64_t size);
+/* The product of such sizes, each at least 1, for weighing tensors. */
+double kiln_count_assuming(const kiln_dim *dims, int rank, int64_t size);
 /* True if the shape of `value` can be computed before its producer runs. */
 bool kiln_shape_is_foreseen(const kiln_value *value);
 

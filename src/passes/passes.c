@@ -36,7 +36,6 @@ static rule_list clean_up = {
     &kiln_rule_recognise_clamp,
     &kiln_rule_batch_map_loop,
     &kiln_rule_read_unstacked,
-    &kiln_rule_drop_whole_gather,
     &kiln_rule_work_on_one_row,
     &kiln_rule_read_repeated_row,
     &kiln_rule_drop_idle_norm_operands,

@@ -5,16 +5,16 @@
 
 enum { MOST_LEVELS = 10, MOST_ELEMENTS_READ = 1 << 16 };
 
-static bool read_linear(const kiln_value *value, int levels, kiln_linear *out);
+static bool read_ramp(const kiln_value *value, int levels, kiln_ramp *out);
 
-static bool is_flat(const kiln_linear *linear) {
+static bool is_flat(const kiln_ramp *ramp) {
     for (int i = 0; i < KILN_MAX_RANK; i++) {
-        if (!kiln_dim_is(linear->steps[i], 0)) return false;
+        if (!kiln_dim_is(ramp->steps[i], 0)) return false;
     }
     return true;
 }
 
-static kiln_linear plus_multiple(kiln_linear a, const kiln_linear *b, kiln_dim factor) {
+static kiln_ramp plus_multiple(kiln_ramp a, const kiln_ramp *b, kiln_dim factor) {
     a.offset = kiln_dim_add(a.offset, kiln_dim_mul(b->offset, factor));
     for (int i = 0; i < KILN_MAX_RANK; i++) {
         a.steps[i] = kiln_dim_add(a.steps[i], kiln_dim_mul(b->steps[i], factor));
@@ -24,10 +24,10 @@ static kiln_linear plus_multiple(kiln_linear a, const kiln_linear *b, kiln_dim f
 
 /* `operand` as it is broadcast to `result`. A size that may or may not be 1 spoils a step. */
 static bool read_operand(const kiln_value *operand, const kiln_type *result, int levels,
-                         kiln_linear *out) {
-    kiln_linear own;
-    if (!read_linear(operand, levels, &own)) return false;
-    *out = (kiln_linear){own.offset};
+                         kiln_ramp *out) {
+    kiln_ramp own;
+    if (!read_ramp(operand, levels, &own)) return false;
+    *out = (kiln_ramp){own.offset};
     for (int i = 0, at = result->rank - operand->type.rank; i < operand->type.rank; i++, at++) {
         if (kiln_dim_is(own.steps[i], 0)) continue;
         if (!kiln_dim_equal(operand->type.dims[i], result->dims[at])) return false;
@@ -36,7 +36,7 @@ static bool read_operand(const kiln_value *operand, const kiln_type *result, int
     return true;
 }
 
-static bool read_constant(const kiln_value *constant, kiln_linear *out) {
+static bool read_constant(const kiln_value *constant, kiln_ramp *out) {
     kiln_view view = kiln_constant_view(constant);
     int64_t count = kiln_shape_count(&view.shape);
     int axis = kiln_varying_axis(&constant->type, constant->type.rank);
@@ -53,10 +53,10 @@ static bool read_constant(const kiln_value *constant, kiln_linear *out) {
 }
 
 /* Only axes of size 1 may come or go. */
-static bool read_reshape(const kiln_node *node, int levels, kiln_linear *out) {
+static bool read_reshape(const kiln_node *node, int levels, kiln_ramp *out) {
     const kiln_type *from = &node->inputs[0]->type, *to = &node->outputs[0]->type;
-    kiln_linear own;
-    if (!read_linear(node->inputs[0], levels, &own)) return false;
+    kiln_ramp own;
+    if (!read_ramp(node->inputs[0], levels, &own)) return false;
     out->offset = own.offset;
     for (int i = 0, j = 0;; i++, j++) {
         while (i < from->rank && kiln_dim_is(from->dims[i], 1)) i++;
@@ -67,11 +67,11 @@ static bool read_reshape(const kiln_node *node, int levels, kiln_linear *out) {
     }
 }
 
-static bool read_arithmetic(const kiln_node *node, int levels, kiln_linear *out) {
+static bool read_arithmetic(const kiln_node *node, int levels, kiln_ramp *out) {
     kiln_fn fn = kiln_fn_of(node);
     const kiln_type *type = &node->outputs[0]->type;
-    kiln_linear a, b;
-    if (fn == KILN_FN_CAST) return read_linear(node->inputs[0], levels, out);
+    kiln_ramp a, b;
+    if (fn == KILN_FN_CAST) return read_ramp(node->inputs[0], levels, out);
     if (fn != KILN_FN_ADD && fn != KILN_FN_SUB && fn != KILN_FN_MUL) return false;
     if (!read_operand(node->inputs[0], type, levels, &a)) return false;
     if (!read_operand(node->inputs[1], type, levels, &b)) return false;
@@ -84,9 +84,9 @@ static bool read_arithmetic(const kiln_node *node, int levels, kiln_linear *out)
 }
 
 /* Positions are taken to fit their integer type, as sizes are. */
-static bool read_linear(const kiln_value *value, int levels, kiln_linear *out) {
+static bool read_ramp(const kiln_value *value, int levels, kiln_ramp *out) {
     const kiln_node *node = value->producer;
-    *out = (kiln_linear){0};
+    *out = (kiln_ramp){0};
     if (!levels-- || (value->type.dtype != KILN_I64 && value->type.dtype != KILN_I32)) return false;
     if (kiln_type_count(&value->type) == 1) {
         out->offset = kiln_type_element(&value->type, 0);
@@ -101,10 +101,10 @@ static bool read_linear(const kiln_value *value, int levels, kiln_linear *out) {
     }
 }
 
-bool kiln_read_comparison(const kiln_value *condition, kiln_linear *out) {
+bool kiln_read_comparison(const kiln_value *condition, kiln_ramp *out) {
     const kiln_node *node = condition->producer;
     kiln_fn fn = kiln_fn_of(node);
-    kiln_linear lesser, greater;
+    kiln_ramp lesser, greater;
     if (fn != KILN_FN_LESS && fn != KILN_FN_LESS_EQUAL) return false;
     if (!read_operand(node->inputs[0], &condition->type, MOST_LEVELS, &lesser)) return false;
     if (!read_operand(node->inputs[1], &condition->type, MOST_LEVELS, &greater)) return false;
@@ -117,7 +117,7 @@ bool kiln_read_comparison(const kiln_value *condition, kiln_linear *out) {
 static kiln_error *decide_comparison(kiln_patch *patch, kiln_node *node) {
     const kiln_value *result = node->outputs[0];
     const kiln_dim zero = kiln_dim_of(0);
-    kiln_linear margin;
+    kiln_ramp margin;
     if (!kiln_read_comparison(result, &margin) || !kiln_shape_is_foreseen(result)) return NULL;
     bool always = kiln_dim_less_equal(zero, margin.offset),
          never = kiln_dim_less(margin.offset, zero);
@@ -141,13 +141,13 @@ static kiln_error *gather_to_reshape(kiln_patch *patch, kiln_node *gather) {
     const kiln_type *indices = &gather->inputs[1]->type;
     kiln_value *x = gather->inputs[0];
     kiln_dim count = kiln_dim_of(1);
-    kiln_linear linear;
-    if (attrs->batch_dims || !read_linear(gather->inputs[1], MOST_LEVELS, &linear)) return NULL;
+    kiln_ramp ramp;
+    if (attrs->batch_dims || !read_ramp(gather->inputs[1], MOST_LEVELS, &ramp)) return NULL;
     for (int i = indices->rank; i-- > 0; count = kiln_dim_mul(count, indices->dims[i])) {
-        if (!kiln_dim_is(indices->dims[i], 1) && !kiln_dim_equal(linear.steps[i], count))
+        if (!kiln_dim_is(indices->dims[i], 1) && !kiln_dim_equal(ramp.steps[i], count))
             return NULL;
     }
-    if (!kiln_dim_is(linear.offset, 0) || !kiln_dim_equal(count, x->type.dims[attrs->axis]))
+    if (!kiln_dim_is(ramp.offset, 0) || !kiln_dim_equal(count, x->type.dims[attrs->axis]))
         return NULL;
     return kiln_replace_root(patch, gather,
                              kiln_emit_reshape_like(patch->builder, x, gather->outputs[0]));

@@ -5,12 +5,12 @@
 #include "ir/graph.h"
 
 /* The element at an index is `offset` plus the sum of index[a] * steps[a]. */
-typedef struct kiln_linear {
+typedef struct kiln_ramp {
     kiln_dim offset;
     kiln_dim steps[KILN_MAX_RANK]; /* 0 for an axis of size 1. */
-} kiln_linear;
+} kiln_ramp;
 
 /* If `condition` compares two such tensors: one that is at least 0 exactly where it holds. */
-bool kiln_read_comparison(const kiln_value *condition, kiln_linear *out);
+bool kiln_read_comparison(const kiln_value *condition, kiln_ramp *out);
 
 #endif

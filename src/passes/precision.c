@@ -3,7 +3,7 @@
 #include "ir/constant.h"
 #include "lower/program.h"
 #include "lower/retype.h"
-#include "lower/sets.h"
+#include "base/sets.h"
 #include "passes/ranges.h"
 #include "passes/rules.h"
 

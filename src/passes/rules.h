@@ -30,7 +30,7 @@ extern const kiln_rule kiln_rule_bypass_loop, kiln_rule_bypass_if, kiln_rule_if_
     kiln_rule_hoist_invariant;
 
 /* rebatch/map_loops.c */
-extern const kiln_rule kiln_rule_batch_map_loop, kiln_rule_drop_whole_gather,
+extern const kiln_rule kiln_rule_batch_map_loop,
     kiln_rule_read_unstacked;
 
 /* recurrent/layers.c */
@@ -90,7 +90,7 @@ extern const kiln_rule kiln_rule_fold_affine, kiln_rule_merge_affine;
 
 /* windows.c */
 extern const kiln_rule kiln_rule_fold_conv_pad, kiln_rule_fold_pool_pad, kiln_rule_global_pool,
-    kiln_rule_pool_before_conv, kiln_rule_conv_before_pool;
+    kiln_rule_pool_before_conv;
 
 /* matmul.c */
 extern const kiln_rule kiln_rule_absorb_transposed_operand, kiln_rule_reshape_before_matmul,

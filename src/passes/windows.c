@@ -123,27 +123,3 @@ static kiln_error *pool_before_conv(kiln_patch *patch, kiln_node *pool) {
 }
 
 const kiln_rule kiln_rule_pool_before_conv = {"pool-before-conv", KILN_OP_POOL, pool_before_conv};
-
-static kiln_dim channels_of(const kiln_value *x) {
-    return x->type.dims[x->type.rank - 1];
-}
-
-/* conv(average(x)) + bias = average(conv(x)) + bias for a pointwise convolution. Where it narrows
- * x and the pool keeps its size, the pool then has fewer channels. */
-static kiln_error *conv_before_pool(kiln_patch *patch, kiln_node *conv) {
-    const kiln_node *pool = kiln_producer_if(conv->inputs[0], KILN_OP_POOL);
-    if (!pool || !kiln_is_pointwise_conv(conv) || kiln_next_in_chain(conv->inputs[0]) != conv)
-        return NULL;
-    kiln_value *x = pool->inputs[0], *bias = conv->inputs[2];
-    if (((const kiln_pool_attrs *)pool->attrs)->kind == KILN_POOL_MAX || shrinks(pool)) return NULL;
-    kiln_dim doubled = kiln_dim_mul(channels_of(conv->outputs[0]), kiln_dim_of(2));
-    if (!kiln_dim_less(doubled, channels_of(x)) || (bias && bias->type.dtype != x->type.dtype))
-        return NULL;
-    kiln_builder *b = patch->builder;
-    kiln_value *narrow = KILN_EMIT(b, &kiln_op_conv, conv->attrs, x, conv->inputs[1]);
-    kiln_value *pooled = kiln_emit_like(b, pool, pool->attrs, narrow);
-    return kiln_replace_root(patch, conv,
-                             bias ? kiln_emit_binary(b, KILN_FN_ADD, pooled, bias) : pooled);
-}
-
-const kiln_rule kiln_rule_conv_before_pool = {"conv-before-pool", KILN_OP_CONV, conv_before_pool};

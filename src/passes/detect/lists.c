@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/integer.h"
+#include "passes/match.h"
 
 /* Negative, so that no key equals a field's. */
 enum { ALL = -1, FILTER = -2, SUPPRESS = -3, PAD = -4, JOIN = -5, SORT = -6, CUT = -7 };
@@ -36,14 +37,8 @@ static kiln_box_list follow(const kiln_box_list *list, kiln_dim length, bool kee
     return next;
 }
 
-static kiln_dim huge(const kiln_symbol *symbol, void *user) {
-    (void)symbol;
-    (void)user;
-    return kiln_dim_of(1 << 24);
-}
-
 int64_t kiln_dim_ceiling(kiln_dim dim) {
-    kiln_dim guess = kiln_dim_substitute(dim, huge, NULL);
+    kiln_dim guess = kiln_dim_assuming(dim, 1 << 24);
     bool holds = kiln_dim_is_constant(guess) && kiln_dim_less_equal(dim, guess);
     return holds ? guess.value : INT64_MAX;
 }

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "lower/sets.h"
+#include "base/sets.h"
 #include "passes/int8/rules.h"
 #include "passes/int8/sites.h"
 

@@ -1,5 +1,6 @@
 /* Batching rules for the operators that broadcast, or name axes or a shape. */
 #include "passes/rebatch/draft.h"
+#include "passes/match.h"
 
 /* ---- Broadcasting. ---- */
 
@@ -147,21 +148,15 @@ static void put_samples_first(kiln_draft *d, int shape_input) {
     d->inputs[shape_input] = kiln_emit_concat(d->b, parts, 2, 0);
 }
 
-static bool has_origin(const kiln_symbol *symbol, void *value) {
-    return symbol->origin == value;
-}
-
 static void batch_reshape(kiln_draft *d) {
     kiln_value *out = d->node->outputs[0];
-    kiln_type sample = {.rank = out->type.rank};
-    for (int i = 0; i < sample.rank; i++) {
-        if (kiln_dim_any_symbol(out->type.dims[i], has_origin, out)) {
-            put_samples_first(d, 1);
-            kiln_draft_stack_all(d);
-            return;
-        }
-        sample.dims[i] = kiln_batch_dim(d->bt, out->type.dims[i]);
+    if (!kiln_shape_is_foreseen(out)) {
+        put_samples_first(d, 1);
+        kiln_draft_stack_all(d);
+        return;
     }
+    kiln_type sample = {.rank = out->type.rank};
+    for (int i = 0; i < sample.rank; i++) sample.dims[i] = kiln_batch_dim(d->bt, out->type.dims[i]);
     kiln_value *reshaped = kiln_batch_reshape(d->bt, d->inputs[0], &sample, sample.rank > 0);
     if (sample.rank) {
         kiln_batch_set_joined(d->bt, out, reshaped, sample.dims[0]);

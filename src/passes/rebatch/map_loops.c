@@ -71,35 +71,20 @@ static bool changes_outer_list(const kiln_batch_survey *survey, const kiln_node 
     return false;
 }
 
-static kiln_dim typical_size(const kiln_symbol *symbol, void *user) {
-    (void)symbol;
-    (void)user;
-    return kiln_dim_of(128);
-}
-
-static double typical_count(const kiln_dim *dims, int rank) {
-    double count = 1;
-    for (int i = 0; i < rank; i++) {
-        kiln_dim size = kiln_dim_substitute(dims[i], typical_size, NULL);
-        count *= (double)(kiln_dim_is_constant(size) ? size : typical_size(NULL, NULL)).value;
-    }
-    return count;
-}
-
 /* Some loops exist to keep a huge intermediate result, such as a table of all pairs, in pieces. */
 static bool saves_memory(const kiln_batch_survey *survey, const kiln_node *loop) {
-    enum { HUGE_COUNT = 1 << 28, HUGE_RATIO = 16 };
+    enum { TYPICAL_SIZE = 128, HUGE_COUNT = 1 << 28, HUGE_RATIO = 16 };
     double largest = 0, edges = 0;
     KILN_EACH_NODE (node, loop->regions[0]) {
         const kiln_value *output = node->output_count ? node->outputs[0] : NULL;
         if (!kiln_varies(survey, output)) continue;
-        double count = typical_count(output->type.dims, output->type.rank);
+        double count = kiln_count_assuming(output->type.dims, output->type.rank, TYPICAL_SIZE);
         bool is_read = node->op == &kiln_op_gather && !kiln_varies(survey, node->inputs[0]);
         if (is_read || is_write(loop, node)) edges += count;
         if (count > largest) largest = count;
     }
     kiln_dim trips = kiln_type_element(&loop->inputs[0]->type, 0);
-    return largest > HUGE_RATIO * edges && largest * typical_count(&trips, 1) > HUGE_COUNT;
+    return largest > HUGE_RATIO * edges && largest * kiln_count_assuming(&trips, 1, TYPICAL_SIZE) > HUGE_COUNT;
 }
 
 static kiln_error *emit_map(kiln_batcher *bt, const kiln_node *loop, kiln_value **out_lists) {
@@ -151,21 +136,6 @@ static kiln_error *batch_map_loop(kiln_patch *patch, kiln_node *loop) {
 }
 
 const kiln_rule kiln_rule_batch_map_loop = {"batch-map-loop", KILN_OP_LOOP, batch_map_loop};
-
-/* gather(x, 0..n-1) = x, along an axis of size n: what reading element i has become. */
-static kiln_error *drop_whole_gather(kiln_patch *patch, kiln_node *gather) {
-    const kiln_gather_attrs *attrs = gather->attrs;
-    const kiln_value *numbers = kiln_index_before_casts(gather->inputs[1]);
-    kiln_value *x = gather->inputs[0];
-    if (!kiln_producer_if(numbers, KILN_OP_IOTA) || attrs->batch_dims || attrs->to ||
-        !kiln_dim_equal(numbers->type.dims[0], x->type.dims[attrs->axis])) {
-        return NULL;
-    }
-    return kiln_replace_root(patch, gather, x);
-}
-
-const kiln_rule kiln_rule_drop_whole_gather = {"drop-whole-gather", KILN_OP_GATHER,
-                                               drop_whole_gather};
 
 /* Reading a list that was cut from a tensor is reading that tensor. */
 static kiln_error *read_unstacked(kiln_patch *patch, kiln_node *node) {

@@ -1,6 +1,6 @@
 /* Disjoint sets of ids. */
-#ifndef KILN_LOWER_SETS_H
-#define KILN_LOWER_SETS_H
+#ifndef KILN_BASE_SETS_H
+#define KILN_BASE_SETS_H
 
 #include <stdint.h>
 
