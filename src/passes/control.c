@@ -71,14 +71,22 @@ static bool has_fixed_shapes(const kiln_node *node) {
     return kiln_type_is_static(&node->outputs[0]->type, NULL);
 }
 
-static kiln_dim element_count(const kiln_value *value) {
-    return kiln_dim_product(value->type.dims, value->type.rank);
+static bool divides_by_open_size(const kiln_node *dims) {
+    const kiln_words *code = &((const kiln_dims_attrs *)dims->attrs)->code;
+    bool has_constant_on_top = false;
+    for (size_t i = 0; i < code->count; i++) {
+        int64_t word = code->at[i];
+        if (word == KILN_DIM_FLOOR_DIV && !has_constant_on_top) return true;
+        has_constant_on_top = word == KILN_DIM_CONSTANT;
+        i += word == KILN_DIM_AXIS ? 2 : has_constant_on_top;
+    }
+    return false;
 }
 
 /* A loop may run no iteration, just when a node in it would fail. */
 static bool cannot_fail(const kiln_node *node) {
     switch (node->op->id) {
-    case KILN_OP_DIMS:
+    case KILN_OP_DIMS: return !divides_by_open_size(node);
     case KILN_OP_TRANSPOSE:
     case KILN_OP_BITCAST:
     case KILN_OP_REDUCE:
@@ -86,7 +94,8 @@ static bool cannot_fail(const kiln_node *node) {
     case KILN_OP_SLICE: return kiln_is_constant(node->inputs[3]);
     case KILN_OP_ELEMENTWISE: return operands_surely_broadcast(node);
     case KILN_OP_RESHAPE:
-        return kiln_dim_equal(element_count(node->inputs[0]), element_count(node->outputs[0]));
+        return kiln_dim_equal(kiln_element_count(node->inputs[0]),
+                              kiln_element_count(node->outputs[0]));
     case KILN_OP_MATMUL: {
         const kiln_type *a = &node->inputs[0]->type, *b = &node->inputs[1]->type;
         const kiln_matmul_attrs *attrs = node->attrs;

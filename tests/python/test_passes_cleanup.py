@@ -214,6 +214,18 @@ def test_invariants_leave_a_loop_unless_they_may_fail(device):
     assert "inside" in find(engine, "Gather")[0]
 
 
+def test_division_by_the_trip_count_waits_for_a_trip(device):
+    net = Net(x=["n", 4], y=["s"])
+    trips = net.Squeeze(net.Shape("x", end=1))
+    body = net.region(
+        lambda: ["go", net.Add("z", net.Mul("y", net.Cast(net.Div(net.Shape("y"), trips), to=1)))],
+        **SCALAR,
+        z=["s"],
+    )
+    feeds = [{"x": random(n, 4), "y": random(6)} for n in (2, 0)]
+    net.check(net.Loop(trips, True, "y", body=body), feeds=feeds, device=device)
+
+
 def test_if_drops_unused_results(device):
     net = Net(x=[4], flag=(np.bool_, []))
     first = net.region(lambda: [net.Softmax("x"), net.Abs("x")])
