@@ -250,6 +250,20 @@ class Layers:
         y = self.op("Add", self.reshape(y, 0, -1, length), self.input(3 * lines, 1))
         self.outputs.append(self.op("Concat", y, self.op("Mul", y, self.weight(length)), axis=2))
 
+    def formula_of_rows(self):
+        """Rows that are scaled by their own reductions, and those reductions read as one row."""
+        lines, length = self.pick(8, 11), self.pick(6, 12, 32, 64)
+        x = self.op("Softmax", self.input(lines, 2 * length))
+
+        def reduced(kind, y):
+            return self.op(kind, self.op("Mul", y, y), self.constant([-1]))
+
+        y = self.slice(x, 2, length, 2 * length)
+        size = self.op("Sqrt", reduced(self.pick("ReduceSum", "ReduceMean", "ReduceMax"), y))
+        self.outputs.append(self.op("Div", y, self.op("Add", size, self.input(lines, 1))))
+        totals = self.reshape(reduced("ReduceSum", self.slice(x, 2, 0, 4)), 0, lines)
+        self.outputs.append(self.op("Mul", totals, self.input(lines)))
+
     def pool(self):
         channels, kernel = self.pick(6, 24), [self.pick(2, 3, 5), self.pick(1, 3)]
         x = self.conv(self.input(8, self.pick(6, 13), self.pick(7, 16)), 8, channels)
@@ -285,6 +299,7 @@ KINDS = (
     "attention",
     "formula",
     "formula_in_runs",
+    "formula_of_rows",
     "pool",
     "norm",
 )

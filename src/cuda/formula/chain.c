@@ -7,10 +7,13 @@
 
 /* A step that has several readers is computed anew for each, so the code can double with a step. */
 enum { MOST_EVALUATIONS = 256, MOST_OPERANDS = 16, RUN_BYTES = 16 };
+/* Each thread of a row reduces all of it, so the row must be short. */
+enum { MOST_REDUCED_RUNS = 8 };
 
 int kiln_chain_operand_count(const kiln_step *step) {
     switch (step->node->op->id) {
     case KILN_OP_IOTA: return 0;
+    case KILN_OP_REDUCE:
     case KILN_OP_TRANSPOSE:
     case KILN_OP_EXPAND:
     case KILN_OP_SLICE: return 1;
@@ -32,7 +35,16 @@ static bool has_short_indices(const kiln_slot *slot) {
     return lines * kiln_cuda_pitch(slot) <= INT32_MAX / 2;
 }
 
-static bool can_join(const kiln_step *step) {
+static bool reduces_short_rows(const kiln_step *step, int64_t longest) {
+    const kiln_ints *axes = &((const kiln_reduce_attrs *)step->node->attrs)->axes;
+    const kiln_type *type = &step->node->inputs[0]->type;
+    int64_t length = kiln_last_size(step->inputs[0]);
+    return axes->count == 1 && axes->at[0] == type->rank - 1 && kiln_is_float(type->dtype) &&
+           kiln_dim_is_constant(type->dims[type->rank - 1]) && length > 1 && length <= longest;
+}
+
+static bool can_join(const kiln_step *step, int64_t longest_reduction) {
+    if (step->node->op->id == KILN_OP_REDUCE && !reduces_short_rows(step, longest_reduction)) return false;
     int count = kiln_chain_operand_count(step);
     for (int i = 0; i < count; i++) {
         if (!has_short_indices(step->inputs[i])) return false;
@@ -102,14 +114,15 @@ static int reads_of(const kiln_step *reader, const kiln_step *step) {
     return count;
 }
 
-static void grow(kiln_chain *chain) {
+static void grow(kiln_chain *chain, int64_t longest_reduction) {
     int evaluations[KILN_CHAIN_STEPS] = {1}, total = 1;
     const kiln_step *step = chain->steps[0];
     while (chain->count < KILN_CHAIN_STEPS && (step = next_source(chain, step->index))) {
-        if (!can_join(step) || !is_only_reader(chain, step)) continue;
+        if (!can_join(step, longest_reduction) || !is_only_reader(chain, step)) continue;
         int own = 0;
         for (int s = 0; s < chain->count; s++) {
-            own += evaluations[s] * reads_of(chain->steps[s], step);
+            bool reduces = chain->steps[s]->node->op->id == KILN_OP_REDUCE;
+            own += evaluations[s] * reads_of(chain->steps[s], step) * (reduces ? MOST_REDUCED_RUNS : 1);
         }
         if (total + own > MOST_EVALUATIONS) continue;
         total += own;
@@ -130,16 +143,35 @@ static int free_operands(const kiln_chain *chain, const kiln_step *step) {
     return count;
 }
 
-bool kiln_chain_of(const kiln_step *last, kiln_chain *out) {
+static bool gather(const kiln_step *last, int64_t longest_reduction, kiln_chain *out) {
     *out = (kiln_chain){{last}, 1};
-    if (!can_join(last)) return false;
-    grow(out);
+    grow(out, longest_reduction);
     for (int s = out->count - 1; s > 0; s--) {
         int free_count = free_operands(out, out->steps[s]);
         if (!free_count || free_count < kiln_chain_operand_count(out->steps[s])) continue;
         memmove(&out->steps[s], &out->steps[s + 1], (size_t)(--out->count - s) * sizeof(void *));
     }
     return out->count > 1 && !free_operands(out, last);
+}
+
+bool kiln_chain_allows_width(const kiln_chain *chain, int width) {
+    for (int s = 0; s < chain->count; s++) {
+        const kiln_step *step = chain->steps[s];
+        if (step->node->op->id == KILN_OP_REDUCE && kiln_last_size(step->inputs[0]) > (int64_t)MOST_REDUCED_RUNS * width) return false;
+    }
+    return true;
+}
+
+bool kiln_chain_of(const kiln_step *last, kiln_chain *out) {
+    if (!can_join(last, 0) || !gather(last, (int64_t)MOST_REDUCED_RUNS * RUN_BYTES / 2, out)) return false;
+    return kiln_chain_allows_width(out, kiln_chain_width(out)) || gather(last, 0, out);
+}
+
+/* True if the step has one value for each row, with which it can fill a run of any width. */
+static bool fills_runs(const kiln_step *step) {
+    int id = step->node->op->id;
+    return kiln_last_size(step->outputs[0]) == 1 &&
+           (id == KILN_OP_REDUCE || id == KILN_OP_POINTWISE || id == KILN_OP_ELEMENTWISE);
 }
 
 /* A number that the width must divide. */
@@ -153,13 +185,14 @@ int kiln_chain_width(const kiln_chain *chain) {
     for (int s = 0; s < chain->count; s++) {
         const kiln_step *step = chain->steps[s];
         int id = step->node->op->id, last = step->outputs[0]->view.shape.rank - 1;
-        grain |= grain_of(step->outputs[0]);
+        if (!s || !fills_runs(step)) grain |= grain_of(step->outputs[0]);
         if (grain % 2) return 1;
         for (int i = 0; i < kiln_chain_operand_count(step); i++) {
             const kiln_slot *input = step->inputs[i];
-            bool is_repeated = kiln_last_size(input) == 1 && id != KILN_OP_CONCAT &&
-                               kiln_chain_find(chain, input) < 0;
-            if (!is_repeated) grain |= grain_of(input);
+            int member = kiln_chain_find(chain, input);
+            bool is_filled = member >= 0 && fills_runs(chain->steps[member]);
+            bool is_repeated = kiln_last_size(input) == 1 && id != KILN_OP_CONCAT && (member < 0 || is_filled);
+            if (!is_repeated) grain |= grain_of(input) | is_filled;
         }
         if (id == KILN_OP_TRANSPOSE) {
             grain |= ((const kiln_transpose_attrs *)step->node->attrs)->perm.at[last] != last;

@@ -1,4 +1,4 @@
-/* Steps that find each element of their result from single elements of their inputs, gathered so
+/* Steps that find each element of their result from single elements or short rows of their inputs, gathered so
  * that one kernel can run them all: formula.c. */
 #ifndef KILN_CUDA_FORMULA_CHAIN_H
 #define KILN_CUDA_FORMULA_CHAIN_H
@@ -17,6 +17,8 @@ typedef struct kiln_chain {
 bool kiln_chain_of(const kiln_step *last, kiln_chain *out);
 /* How many neighbours along the last axis every step can handle as one. */
 int kiln_chain_width(const kiln_chain *chain);
+/* False if runs so narrow would repeat a Reduce too often. */
+bool kiln_chain_allows_width(const kiln_chain *chain, int width);
 
 /* The step's first inputs hold its data, and any others its sizes. */
 int kiln_chain_operand_count(const kiln_step *step);

@@ -1,4 +1,4 @@
-/* Writes a chain of pointwise and moving steps as one kernel: formula.cuh.
+/* Writes a chain of pointwise, moving and reducing steps as one kernel: formula.cuh.
  *
  * Each step becomes a function from the coordinates of an element to a run of WIDTH values. Sizes
  * are arguments, so a source depends only on which of them are 1 and which are equal. */
@@ -168,6 +168,16 @@ static void write_pointwise(writer *w, const kiln_step *step, int member, const 
     kiln_text_puts(&w->text, "); });\n");
 }
 
+static void write_reduction(writer *w, const kiln_step *step, const char *type) {
+    const kiln_slot *input = step->inputs[0];
+    coordinates where = aligned(step, input);
+    SET(&where, input->view.shape.rank - 1, "column");
+    kiln_text_printf(&w->text, "return reduce_row<%s, %d, %d>([&](u32 column) {\n", type,
+                     (int)((const kiln_reduce_attrs *)step->node->attrs)->reduction, (int)kiln_last_size(input));
+    write_return(w, input, &where);
+    kiln_text_puts(&w->text, "});\n");
+}
+
 /* flatN() takes a row-major position in place of stepN()'s coordinates. */
 static void define_flat(writer *w, const kiln_shape *shape, int member, const char *type) {
     kiln_text_printf(&w->text, "DEVICE run<%s> flat%d(const operands &in, u32 at) {\n", type,
@@ -213,6 +223,8 @@ static void define_step(writer *w, int member) {
         write_pointwise(w, step, member, type);
     } else if (id == KILN_OP_CONCAT) {
         write_concat(w, step);
+    } else if (id == KILN_OP_REDUCE) {
+        write_reduction(w, step, type);
     } else if (id == KILN_OP_IOTA) {
         kiln_text_printf(&w->text, "return each<%s>([&](int i) { return (i64)i0 + i; });\n", type);
     } else {
@@ -264,6 +276,7 @@ static void list(const kiln_cuda_target *target, const kiln_step *step, kiln_sho
     bool is_large = count / kiln_chain_width(&chain) >
                     (int64_t)target->multiprocessors * SHARE * KILN_CUDA_BLOCK;
     kiln_shortlist_offer(out, (kiln_variant){.flags = is_large ? IS_LARGE : 0}, 1);
+    if (!kiln_chain_allows_width(&chain, 1)) return;
     for (int s = 0; s < chain.count; s++) {
         const kiln_step *member = chain.steps[s];
         if (member->node->op->id != KILN_OP_TRANSPOSE) continue;
@@ -305,6 +318,7 @@ static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln
     if (!kiln_chain_of(step, &chain)) return false;
     if (variant.flags & TURNS && !can_turn(result, variant.tile)) return false;
     writer w = {.chain = &chain, .width = variant.flags & TURNS ? 1 : kiln_chain_width(&chain)};
+    if (!kiln_chain_allows_width(&chain, w.width)) return false;
     write_source(&w, variant, &recipe->source);
     result_shape shape;
     kiln_cuda_geometry geometry = {{(uint32_t)lay_out(result, variant, w.width, &shape)},
