@@ -170,6 +170,16 @@ class Layers:
             y = self.op("MaxPool", y, kernel_shape=[size] * 2, strides=[2, 2], **pool)
         self.outputs.append(self.conv(y, filters, 8))
 
+    def pooled_stem(self):
+        """The usual start of a classifier, in pictures wider than a tile."""
+        channels, filters, kernel = self.pick(1, 3, 4), self.pick(24, 64, 96), self.pick(3, 5, 7)
+        x = self.input(channels, self.pick(19, 40), self.pick(37, 150, 261))
+        window = {"strides": [self.pick(1, 2, 2), 2], "pads": [self.pick(0, kernel // 2)] * 4}
+        y = self.activated(self.conv(x, channels, filters, [kernel] * 2, **window))
+        pool = {"pads": [self.pick(0, 1)] * 4, "ceil_mode": self.pick(0, 1)}
+        y = self.op("MaxPool", y, kernel_shape=[3, 3], strides=[2, 2], **pool)
+        self.outputs.append(self.conv(y, filters, 8))
+
     def bottleneck(self):
         channels, hidden = self.pick(16, 24), self.pick(40, 96)
         kernel, stride = self.pick(3, 3, 5), self.pick(1, 2)
@@ -293,6 +303,7 @@ KINDS = (
     "residual",
     "chain",
     "stem",
+    "pooled_stem",
     "bottleneck",
     "gate",
     "matmul",

@@ -44,7 +44,8 @@ static bool reduces_short_rows(const kiln_step *step, int64_t longest) {
 }
 
 static bool can_join(const kiln_step *step, int64_t longest_reduction) {
-    if (step->node->op->id == KILN_OP_REDUCE && !reduces_short_rows(step, longest_reduction)) return false;
+    if (step->node->op->id == KILN_OP_REDUCE && !reduces_short_rows(step, longest_reduction))
+        return false;
     int count = kiln_chain_operand_count(step);
     for (int i = 0; i < count; i++) {
         if (!has_short_indices(step->inputs[i])) return false;
@@ -122,7 +123,8 @@ static void grow(kiln_chain *chain, int64_t longest_reduction) {
         int own = 0;
         for (int s = 0; s < chain->count; s++) {
             bool reduces = chain->steps[s]->node->op->id == KILN_OP_REDUCE;
-            own += evaluations[s] * reads_of(chain->steps[s], step) * (reduces ? MOST_REDUCED_RUNS : 1);
+            own += evaluations[s] * reads_of(chain->steps[s], step) *
+                   (reduces ? MOST_REDUCED_RUNS : 1);
         }
         if (total + own > MOST_EVALUATIONS) continue;
         total += own;
@@ -157,13 +159,16 @@ static bool gather(const kiln_step *last, int64_t longest_reduction, kiln_chain 
 bool kiln_chain_allows_width(const kiln_chain *chain, int width) {
     for (int s = 0; s < chain->count; s++) {
         const kiln_step *step = chain->steps[s];
-        if (step->node->op->id == KILN_OP_REDUCE && kiln_last_size(step->inputs[0]) > (int64_t)MOST_REDUCED_RUNS * width) return false;
+        if (step->node->op->id == KILN_OP_REDUCE &&
+            kiln_last_size(step->inputs[0]) > (int64_t)MOST_REDUCED_RUNS * width)
+            return false;
     }
     return true;
 }
 
 bool kiln_chain_of(const kiln_step *last, kiln_chain *out) {
-    if (!can_join(last, 0) || !gather(last, (int64_t)MOST_REDUCED_RUNS * RUN_BYTES / 2, out)) return false;
+    if (!can_join(last, 0) || !gather(last, (int64_t)MOST_REDUCED_RUNS * RUN_BYTES / 2, out))
+        return false;
     return kiln_chain_allows_width(out, kiln_chain_width(out)) || gather(last, 0, out);
 }
 
@@ -191,7 +196,8 @@ int kiln_chain_width(const kiln_chain *chain) {
             const kiln_slot *input = step->inputs[i];
             int member = kiln_chain_find(chain, input);
             bool is_filled = member >= 0 && fills_runs(chain->steps[member]);
-            bool is_repeated = kiln_last_size(input) == 1 && id != KILN_OP_CONCAT && (member < 0 || is_filled);
+            bool is_repeated =
+                kiln_last_size(input) == 1 && id != KILN_OP_CONCAT && (member < 0 || is_filled);
             if (!is_repeated) grain |= grain_of(input) | is_filled;
         }
         if (id == KILN_OP_TRANSPOSE) {

@@ -1,5 +1,5 @@
-/* Steps that find each element of their result from single elements or short rows of their inputs, gathered so
- * that one kernel can run them all: formula.c. */
+/* Steps that find each element of their result from single elements or short rows of their inputs,
+ * gathered so that one kernel can run them all: formula.c. */
 #ifndef KILN_CUDA_FORMULA_CHAIN_H
 #define KILN_CUDA_FORMULA_CHAIN_H
 

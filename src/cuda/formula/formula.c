@@ -173,7 +173,8 @@ static void write_reduction(writer *w, const kiln_step *step, const char *type) 
     coordinates where = aligned(step, input);
     SET(&where, input->view.shape.rank - 1, "column");
     kiln_text_printf(&w->text, "return reduce_row<%s, %d, %d>([&](u32 column) {\n", type,
-                     (int)((const kiln_reduce_attrs *)step->node->attrs)->reduction, (int)kiln_last_size(input));
+                     (int)((const kiln_reduce_attrs *)step->node->attrs)->reduction,
+                     (int)kiln_last_size(input));
     write_return(w, input, &where);
     kiln_text_puts(&w->text, "});\n");
 }

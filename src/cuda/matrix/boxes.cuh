@@ -14,7 +14,7 @@ template <int ROW_BYTES, int GROUP_ROWS = 8> DEVICE u64 describe_box(u32 address
            MODE << 62;
 }
 
-/* The descriptor of dense 8x8 blocks in the order [row block][2 column blocks]. */
-DEVICE u64 describe_blocks(u32 address) {
-    return (address & 0x3ffff) >> 4 | (128 >> 4) << 16 | (u64)(256 >> 4) << 32;
+/* The descriptor of dense 8x8 blocks that start so many bytes apart, across and down. */
+template <int ACROSS, int DOWN> DEVICE u64 describe_blocks(u32 address) {
+    return (address & 0x3ffff) >> 4 | (ACROSS >> 4) << 16 | (u64)(DOWN >> 4) << 32;
 }

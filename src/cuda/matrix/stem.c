@@ -1,4 +1,5 @@
-/* Chooses and launches a network's first convolution, with its neighbours: stem.cuh. */
+/* Chooses and launches a network's first convolution, with its neighbours: stem.cuh and
+ * stem_lines.cuh. */
 #include "base/integer.h"
 #include "cuda/matrix/epilogue.h"
 #include "cuda/matrix/families.h"
@@ -8,15 +9,18 @@
 /* A block's pixels before pooling, and how its warps share them. */
 typedef struct tile {
     int height, width, warps, slabs;
-    bool uses_wgmma;
+    bool uses_wgmma, goes_by_lines;
 } tile;
 
 static const tile tiles[] = {
-    {15, 17, 8, 1, true},  {15, 17, 4, 1, true}, {7, 17, 8, 1, true}, {7, 9, 4, 1, true},
-    {15, 17, 8, 2, false}, {7, 17, 4, 2, false}, {7, 9, 4, 1, false},
+    {15, 17, 8, 1, true},      {15, 17, 4, 1, true},       {7, 17, 8, 1, true},
+    {7, 9, 4, 1, true},        {15, 17, 8, 2, false},      {7, 17, 4, 2, false},
+    {7, 9, 4, 1, false},       {9, 119, 4, 1, true, true}, {15, 63, 4, 1, true, true},
+    {5, 63, 4, 1, true, true}, {3, 63, 4, 1, true, true},
 };
 
 enum { MAX_CHANNELS = 4, MAX_FILTERS = 64, MAX_STEPS = 32, MAX_LOADS = 16 };
+enum { MAX_LINE_STEPS = 14 };
 
 /* The kernel's `problem`. */
 typedef struct problem_arguments {
@@ -32,18 +36,19 @@ typedef struct stem {
     kiln_step *convolution; /* If the step is the pool after it. */
     const kiln_slot *output;
     kiln_product_axis pool[2];
-    int filters; /* Of one block. */
-    int64_t filter_blocks, steps;
+    int64_t filter_blocks;
 } stem;
 
 typedef struct layout {
     tile tile;
-    int64_t pooled[2], tiles_along[2], tiles, pixels, patch, shared_bytes, blocks;
+    int64_t pooled[2], tiles_along[2], tiles, pixels, patch[2], shared_bytes, blocks;
+    int filters; /* Of one block. */
+    int64_t steps;
 } layout;
 
 typedef struct stem_weights {
     const uint16_t *source;
-    int64_t filters, taps, channels, block_filters;
+    int64_t filters, taps, width, channels, block_filters, steps;
 } stem_weights;
 
 /* As [block][step][8 filters][channel pair][filter][tap of the step][channel of the pair]: the 8x8
@@ -51,13 +56,31 @@ typedef struct stem_weights {
 static void order_for_stem(const void *key, void *out) {
     const stem_weights *w = key;
     uint16_t *to = out;
-    int64_t steps = kiln_ceil_div(w->taps, 4), per_step = w->block_filters * 16;
+    int64_t steps = w->steps, per_step = w->block_filters * 16;
     int64_t count = kiln_ceil_div(w->filters, w->block_filters) * steps * per_step;
     for (int64_t i = 0; i < count; i++) {
         int64_t filter =
             i / per_step / steps * w->block_filters + i % per_step / 128 * 8 + i / 8 % 8;
         int64_t tap = i / per_step % steps * 4 + i / 2 % 4, channel = i / 64 % 2 * 2 + i % 2;
         bool is_real = filter < w->filters && tap < w->taps && channel < w->channels;
+        to[i] = is_real ? w->source[(filter * w->taps + tap) * w->channels + channel] : 0;
+    }
+}
+
+/* As [block][step][thread][8]: wgmma's left factor, with neighbouring filters in a lane's two rows.
+ */
+static void order_for_lines(const void *key, void *out) {
+    const stem_weights *w = key;
+    uint16_t *to = out;
+    int64_t line_steps = kiln_ceil_div(w->width, 4), per_step = w->block_filters * 16;
+    int64_t count = kiln_ceil_div(w->filters, w->block_filters) * w->steps * per_step;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t step = i / per_step % w->steps, term = i / 4 % 2 * 8 + i / 8 % 4 * 2 + i % 2;
+        int64_t filter =
+            i / per_step / w->steps * w->block_filters + i % per_step / 32 * 2 + i / 2 % 2;
+        int64_t x = step % line_steps * 4 + term / 4, channel = term % 4;
+        int64_t tap = step / line_steps * w->width + x;
+        bool is_real = filter < w->filters && x < w->width && channel < w->channels;
         to[i] = is_real ? w->source[(filter * w->taps + tap) * w->channels + channel] : 0;
     }
 }
@@ -100,14 +123,44 @@ static bool read_step(const kiln_cuda_target *target, const kiln_step *step, ste
         int64_t size = product->axes[KILN_AXIS_Y + i].output;
         out->pool[i] = (kiln_product_axis){size, size, 1, 1, 1, 0, 0};
     }
-    out->steps = kiln_ceil_div(product->taps, 4);
     out->filter_blocks = kiln_ceil_div(product->filters, MAX_FILTERS);
-    out->filters = (int)kiln_ceil_div(product->filters, out->filter_blocks * 16) * 16;
     kiln_epilogue epilogue = {.product = product, .output = out->output};
-    return out->steps <= MAX_STEPS && out->filter_blocks < 1024 && out->output->size &&
+    return product->taps <= 4L * MAX_STEPS && out->filter_blocks < 1024 && out->output->size &&
            kiln_epilogue_run_width(&epilogue, 8) == 8 &&
            (!out->convolution || read_pool(step, out)) &&
            kiln_picture_of(product->input, true, &out->picture);
+}
+
+static bool lay_out_lines(const kiln_cuda_target *target, const stem *s, layout *out) {
+    const kiln_product_axis *x = &s->product.axes[KILN_AXIS_X];
+    int64_t line_steps = kiln_ceil_div(x->kernel, 4);
+    out->filters = MAX_FILTERS;
+    out->steps = s->product.axes[KILN_AXIS_Y].kernel * line_steps;
+    out->patch[1] = 2L * out->tile.width + 4 * line_steps;
+    out->shared_bytes = out->patch[0] * out->patch[1] * 8;
+    out->blocks = kiln_min(target->shared_per_multiprocessor / (out->shared_bytes + 1024),
+                           out->tile.width < 64 ? 4 : 3);
+    for (int i = 0; i < 2; i++) {
+        if (s->pool[i].kernel != 3 || s->pool[i].stride != 2) return false;
+    }
+    return x->stride == 2 && x->dilation == 1 && out->steps <= MAX_LINE_STEPS &&
+           out->tiles <= INT32_MAX;
+}
+
+static bool lay_out_squares(const kiln_cuda_target *target, const stem *s, layout *out) {
+    const tile *t = &out->tile;
+    int64_t patch = out->patch[0] * out->patch[1];
+    out->filters = (int)kiln_ceil_div(s->product.filters, s->filter_blocks * 16) * 16;
+    out->steps = kiln_ceil_div(s->product.taps, 4);
+    out->shared_bytes = (out->steps * 32 + 4) * out->filters +
+                        kiln_ceil_div(out->pixels, 16) * 16 * (2 * out->filters + 16) +
+                        kiln_ceil_div(patch, 2) * 16;
+    int64_t loads = kiln_ceil_div(patch, 32L * t->warps);
+    int64_t registers = 16 + t->slabs * out->filters / 2 + loads * s->product.channels +
+                        (t->uses_wgmma ? 48 : 24 + 8L * t->slabs);
+    out->blocks = kiln_min(target->shared_per_multiprocessor / (out->shared_bytes + 1024),
+                           kiln_max(2048 / t->warps / kiln_max(registers, 128), 1));
+    return loads <= MAX_LOADS;
 }
 
 static bool lay_out(const kiln_cuda_target *target, const stem *s, kiln_variant variant,
@@ -115,7 +168,7 @@ static bool lay_out(const kiln_cuda_target *target, const stem *s, kiln_variant 
     if (variant.tile >= KILN_COUNT_OF(tiles)) return false;
     const tile *t = &tiles[variant.tile];
     if (t->uses_wgmma && target->family < KILN_CUDA_WGMMA) return false;
-    *out = (layout){.tile = *t, .tiles = s->product.images, .pixels = 1, .patch = 1};
+    *out = (layout){.tile = *t, .tiles = s->product.images, .pixels = 1};
     for (int i = 0; i < 2; i++) {
         const kiln_product_axis *pool = &s->pool[i], *axis = &s->product.axes[KILN_AXIS_Y + i];
         int64_t size = i ? t->width : t->height;
@@ -126,18 +179,11 @@ static bool lay_out(const kiln_cuda_target *target, const stem *s, kiln_variant 
         out->tiles_along[i] = kiln_ceil_div(pool->output, out->pooled[i]);
         out->tiles *= out->tiles_along[i];
         out->pixels *= size;
-        out->patch *=
+        out->patch[i] =
             kiln_min((size - 1) * axis->stride + (axis->kernel - 1) * axis->dilation + 1, 1 << 16);
     }
-    out->shared_bytes = (s->steps * 32 + 4) * s->filters +
-                        kiln_ceil_div(out->pixels, 16) * 16 * (2 * s->filters + 16) +
-                        kiln_ceil_div(out->patch, 2) * 16;
-    int64_t loads = kiln_ceil_div(out->patch, 32L * t->warps);
-    int64_t registers = 16 + t->slabs * s->filters / 2 + loads * s->product.channels +
-                        (t->uses_wgmma ? 48 : 24 + 8L * t->slabs);
-    out->blocks = kiln_min(target->shared_per_multiprocessor / (out->shared_bytes + 1024),
-                           kiln_max(2048 / t->warps / kiln_max(registers, 128), 1));
-    return out->shared_bytes <= target->shared_per_block && loads <= MAX_LOADS && out->blocks;
+    return (t->goes_by_lines ? lay_out_lines(target, s, out) : lay_out_squares(target, s, out)) &&
+           out->shared_bytes <= target->shared_per_block && out->blocks;
 }
 
 static void list(const kiln_cuda_target *target, const kiln_step *step, kiln_shortlist *out) {
@@ -148,26 +194,34 @@ static void list(const kiln_cuda_target *target, const kiln_step *step, kiln_sho
         layout l;
         if (!lay_out(target, &s, variant, &l)) continue;
         double waves = (double)kiln_ceil_div(l.tiles, target->multiprocessors);
-        kiln_shortlist_offer(out, variant,
-                             waves * (double)(l.pixels + 32) * (l.tile.uses_wgmma ? 1 : 1.5));
+        double rate = l.tile.goes_by_lines ? 0.45 : l.tile.uses_wgmma ? 1 : 1.5;
+        kiln_shortlist_offer(out, variant, waves * ((double)l.pixels * rate + 40));
     }
+}
+
+static const char *entry_of(const layout *l) {
+    return l->tile.goes_by_lines ? "stem_lines" : "stem";
 }
 
 static void write_source(const stem *s, const layout *l, const kiln_epilogue *epilogue,
                          kiln_cuda_recipe *recipe) {
     kiln_text *out = &recipe->source;
-    KILN_DEFINE(out, {"WARPS", l->tile.warps}, {"SLABS", l->tile.slabs},
-                {"USES_WGMMA", l->tile.uses_wgmma}, {"BLOCKS_PER_MULTIPROCESSOR", l->blocks},
-                {"CHANNELS", s->product.channels}, {"FILTERS", s->filters},
-                {"POOLED_HEIGHT", l->pooled[0]}, {"POOLED_WIDTH", l->pooled[1]},
-                {"POOL_HEIGHT", s->pool[0].kernel}, {"POOL_WIDTH", s->pool[1].kernel},
-                {"POOL_STRIDE_Y", s->pool[0].stride}, {"POOL_STRIDE_X", s->pool[1].stride});
+    KILN_DEFINE(
+        out, {"WARPS", l->tile.warps}, {"SLABS", l->tile.slabs}, {"USES_WGMMA", l->tile.uses_wgmma},
+        {"BLOCKS_PER_MULTIPROCESSOR", l->blocks}, {"CHANNELS", s->product.channels},
+        {"FILTERS", l->filters}, {"PATCH_HEIGHT", l->patch[0]}, {"PATCH_WIDTH", l->patch[1]},
+        {"MOST_LOADS", MAX_LOADS}, {"POOLED_HEIGHT", l->pooled[0]}, {"POOLED_WIDTH", l->pooled[1]},
+        {"POOL_HEIGHT", s->pool[0].kernel}, {"POOL_WIDTH", s->pool[1].kernel},
+        {"POOL_STRIDE_Y", s->pool[0].stride}, {"POOL_STRIDE_X", s->pool[1].stride});
     kiln_define_window(out, &s->product);
     kiln_define_element(out, s->product.input->view.dtype);
     kiln_epilogue_write(epilogue, recipe);
     kiln_picture_write(&s->picture, out);
-    if (l->tile.uses_wgmma) kiln_define_wgmma(out, s->filters, KILN_WGMMA_FROM_REGISTERS);
-    kiln_text_puts(out, "#include \"matrix/stem.cuh\"\n");
+    if (l->tile.uses_wgmma) {
+        kiln_define_wgmma(out, l->tile.goes_by_lines ? l->tile.width + 1 : l->filters,
+                          KILN_WGMMA_FROM_REGISTERS);
+    }
+    kiln_text_printf(out, "#include \"matrix/%s.cuh\"\n", entry_of(l));
 }
 
 static void pass_problem(const stem *s, const layout *l, kiln_cuda_recipe *recipe) {
@@ -193,17 +247,24 @@ static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln
     write_source(&s, &l, &epilogue, recipe);
     int64_t places = kiln_max(target->multiprocessors * l.blocks / s.filter_blocks, 1);
     kiln_cuda_geometry geometry = {
-        .grid = {(uint32_t)kiln_min(l.tiles, places), (uint32_t)s.filter_blocks},
+        .grid = {(uint32_t)(l.tile.goes_by_lines ? l.tiles : kiln_min(l.tiles, places)),
+                 (uint32_t)s.filter_blocks},
         .block = {32 * (uint32_t)l.tile.warps},
         .shared_bytes = (uint32_t)l.shared_bytes,
     };
-    kiln_cuda_add_launch(recipe, "stem", &geometry);
+    kiln_cuda_add_launch(recipe, entry_of(&l), &geometry);
 
-    stem_weights key = {product->weights->view.data, product->filters, product->taps,
-                        product->channels, s.filters};
-    size_t size = (size_t)(s.filter_blocks * s.steps * s.filters * 32);
-    kiln_cuda_pass_address(recipe,
-                           kiln_cuda_derive(recipe, order_for_stem, &key, sizeof key, size));
+    stem_weights key = {product->weights->view.data,
+                        product->filters,
+                        product->taps,
+                        product->axes[KILN_AXIS_X].kernel,
+                        product->channels,
+                        l.filters,
+                        l.steps};
+    size_t size = (size_t)(s.filter_blocks * l.steps * l.filters * 32);
+    kiln_cuda_pass_address(
+        recipe, kiln_cuda_derive(recipe, l.tile.goes_by_lines ? order_for_lines : order_for_stem,
+                                 &key, sizeof key, size));
     kiln_cuda_pass_address(recipe, kiln_cuda_slot(product->bias));
     pass_problem(&s, &l, recipe);
     kiln_picture_pass(&s.picture, recipe);
@@ -212,4 +273,4 @@ static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln
     return true;
 }
 
-const kiln_matrix_family kiln_stem_family = {list, describe, 3};
+const kiln_matrix_family kiln_stem_family = {list, describe, 4};

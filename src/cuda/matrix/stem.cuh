@@ -13,81 +13,21 @@
 #else
 #include "matrix/warp.cuh"
 #endif
+#include "matrix/stem_patch.cuh"
 
-constexpr int THREADS = 32 * WARPS;
 constexpr int TAPS = KERNEL_HEIGHT * KERNEL_WIDTH, STEPS = (TAPS + 3) / 4;
 constexpr int TILE_HEIGHT = (POOLED_HEIGHT - 1) * POOL_STRIDE_Y + POOL_HEIGHT;
 constexpr int TILE_WIDTH = (POOLED_WIDTH - 1) * POOL_STRIDE_X + POOL_WIDTH;
 constexpr int PIXELS = TILE_HEIGHT * TILE_WIDTH;
-constexpr int PATCH_HEIGHT = (TILE_HEIGHT - 1) * STRIDE_Y + (KERNEL_HEIGHT - 1) * DILATION_Y + 1;
-constexpr int PATCH_WIDTH = (TILE_WIDTH - 1) * STRIDE_X + (KERNEL_WIDTH - 1) * DILATION_X + 1;
-constexpr int PATCH = PATCH_HEIGHT * PATCH_WIDTH, LOADS = (PATCH + THREADS - 1) / THREADS;
+constexpr int LOADS = (PATCH + THREADS - 1) / THREADS;
 constexpr int STEP_BYTES = FILTERS * 32;
 constexpr int PIXEL_BYTES = 2 * FILTERS + 16; /* Padded, to spread pixels over the banks. */
-
-struct problem {
-    u32 tiles, filters;
-    divider tiles_across, tiles_down;
-    int input_height, input_width, height, width, pooled_height, pooled_width;
-    int pad_y, pad_x, pool_pad_y, pool_pad_x;
-};
 
 struct alignas(16) shared_memory {
     pack<u32, 4> weights[STEPS * STEP_BYTES / 16];
     pack<f32, 2> bias[FILTERS / 2];
     char tile[(PIXELS + 15) / 16 * 16 * PIXEL_BYTES];
-    pack<u32, 2> patch[PATCH];
-};
-
-struct tile {
-    int image, pooled_top, pooled_left, top, left;
-
-    METHOD tile(const problem &p, u32 index) {
-        const u32 band = index / p.tiles_across;
-        image = band / p.tiles_down;
-        pooled_top = band % p.tiles_down * POOLED_HEIGHT;
-        pooled_left = index % p.tiles_across * POOLED_WIDTH;
-        top = pooled_top * POOL_STRIDE_Y - p.pool_pad_y;
-        left = pooled_left * POOL_STRIDE_X - p.pool_pad_x;
-    }
-};
-
-/* A thread's share of a patch, on its way from the input to shared memory. */
-struct patch_share {
-    picture::sample samples[LOADS][CHANNELS];
-
-    METHOD static bool locate(const problem &p, const tile &at, int load, int &y, int &x) {
-        const u32 cell = load * THREADS + threadIdx.x;
-        y = at.top * STRIDE_Y - p.pad_y + (int)(cell / PATCH_WIDTH);
-        x = at.left * STRIDE_X - p.pad_x + (int)(cell % PATCH_WIDTH);
-        return cell < PATCH && (u32)y < (u32)p.input_height && (u32)x < (u32)p.input_width;
-    }
-    METHOD void fetch(const problem &p, const picture &input, const tile &at) {
-        UNROLL for (int load = 0; load < LOADS; load++) {
-            int y, x;
-            const bool is_inside = locate(p, at, load, y, x);
-            UNROLL for (int c = 0; c < CHANNELS; c++) {
-                samples[load][c] = is_inside ? input.fetch(at.image, y, x, c) : picture::sample{};
-            }
-        }
-    }
-    METHOD void deliver(const problem &p, const picture &input, const tile &at,
-                        shared_memory &shared) const {
-        UNROLL for (int load = 0; load < LOADS; load++) {
-            int y, x;
-            f32 pixel[4] = {};
-            if (locate(p, at, load, y, x)) {
-                UNROLL for (int c = 0; c < CHANNELS; c++) {
-                    pixel[c] = input.prepare(samples[load][c], at.image, y, x, c);
-                }
-            }
-            const u32 cell = load * THREADS + threadIdx.x;
-            if (cell < PATCH) {
-                shared.patch[cell] = {
-                    {round_pair(pixel[0], pixel[1]), round_pair(pixel[2], pixel[3])}};
-            }
-        }
-    }
+    patch_pixel patch[PATCH];
 };
 
 /* In pixels of the patch. The taps that pad the last step have zero weights. */
@@ -98,7 +38,7 @@ DEVICE u32 tap_offset(u32 tap) {
 
 /* The windows of a lane's two rows in a slab of 16 pixels. */
 struct lane_windows {
-    const pack<u32, 2> *starts[2];
+    const patch_pixel *starts[2];
 
     METHOD void aim(const shared_memory &shared, u32 first_pixel) {
         UNROLL for (int half = 0; half < 2; half++) {
@@ -109,7 +49,7 @@ struct lane_windows {
     }
     METHOD void load(int step, u32 (&a)[4]) const {
         const u32 offset = tap_offset(4 * step + threadIdx.x % 4);
-        const pack<u32, 2> upper = starts[0][offset], lower = starts[1][offset];
+        const patch_pixel upper = starts[0][offset], lower = starts[1][offset];
         a[0] = upper.at[0], a[1] = lower.at[0], a[2] = upper.at[1], a[3] = lower.at[1];
     }
 };
@@ -118,7 +58,7 @@ typedef f32 warp_sums[SLABS][FILTERS / 2];
 
 #if USES_WGMMA
 DEVICE void multiply(const shared_memory &shared, const lane_windows *windows, warp_sums &sums) {
-    const u64 weights = describe_blocks(shared_address(shared.weights));
+    const u64 weights = describe_blocks<128, 256>(shared_address(shared.weights));
     constexpr int GROUP = 3;
     pin(sums[0]);
     UNROLL for (int first = 0; first < STEPS; first += GROUP) {
@@ -151,10 +91,6 @@ DEVICE void multiply(const shared_memory &shared, const lane_windows *windows, w
 }
 #endif
 
-DEVICE int clamp_index(int index, int size) {
-    return min(max(index, 0), size - 1);
-}
-
 DEVICE u32 lane_filter(const problem &p, int block) {
     return min(blockIdx.y * FILTERS + 8 * block + threadIdx.x % 4 * 2, p.filters - 2);
 }
@@ -164,9 +100,7 @@ DEVICE void finish_slab(const problem &p, const epilogue &finish, const tile &at
     if (first_pixel >= PIXELS) return;
     UNROLL for (int half = 0; half < 2; half++) {
         const u32 pixel = first_pixel + threadIdx.x % 32 / 4 + 8 * half;
-        const u32 row =
-            (at.image * p.height + clamp_index(at.top + pixel / TILE_WIDTH, p.height)) * p.width +
-            clamp_index(at.left + pixel % TILE_WIDTH, p.width);
+        const u32 row = nearest_row(p, at, pixel / TILE_WIDTH, pixel % TILE_WIDTH);
         u32 *to = (u32 *)(shared.tile + pixel * PIXEL_BYTES) + threadIdx.x % 4;
         UNROLL for (int block = 0; block < FILTERS / 8; block++) {
             f32 pair[2] = {sums[4 * block + 2 * half], sums[4 * block + 2 * half + 1]};
@@ -221,16 +155,7 @@ DEVICE void pool(const problem &p, const epilogue &finish, const tile &at,
                 greatest.at[i] = cell ? greater_pair(greatest.at[i], values.at[i]) : values.at[i];
             }
         }
-        const u32 row =
-            (at.image * p.pooled_height + at.pooled_top + y) * p.pooled_width + at.pooled_left + x;
-        if (sizeof(output_type) == 1) {
-            f32 values[8];
-            UNROLL for (int i = 0; i < 4; i++)
-                widen_pair(greatest.at[i], *(f32(*)[2])(values + 2 * i));
-            finish.store(row, filter, values);
-        } else {
-            *(pack<u32, 4> *)(finish.output + row * finish.pitch + filter) = greatest;
-        }
+        store_pooled(finish, pooled_row(p, at, y, x), filter, greatest);
     }
 }
 
@@ -254,7 +179,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
     }
     await_inputs();
 
-    patch_share share;
+    patch_share<LOADS> share;
     share.fetch(p, input, tile(p, blockIdx.x));
     await_copy_groups<0>();
 #if USES_WGMMA
@@ -262,7 +187,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
 #endif
     for (u32 index = blockIdx.x; index < p.tiles; index += gridDim.x) {
         const tile at(p, index);
-        share.deliver(p, input, at, shared);
+        share.deliver(p, input, at, shared.patch);
         __syncthreads();
         if (index + gridDim.x < p.tiles) share.fetch(p, input, tile(p, index + gridDim.x));
         convolve(p, finish, at, shared);
