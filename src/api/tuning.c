@@ -5,7 +5,7 @@
 #include "base/integer.h"
 #include "runtime/executor.h"
 
-/* A model with control flow runs on zeroes, on which a loop need never end. */
+/* For a loop that only a huge count ends. */
 static const double longest_tuning_run = 120;
 enum { MOST_POINTS = 8 };
 

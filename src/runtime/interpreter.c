@@ -89,6 +89,15 @@ static kiln_error *start_iteration(kiln_executor *executor, const kiln_value *co
     return NULL;
 }
 
+/* On made-up inputs a loop may wait for ever on its data. Ending it as if its condition had failed
+ * takes a path that real inputs could, so what follows is tuned too. */
+static bool ends_for_tuning(const kiln_executor *executor, const kiln_node *loop,
+                            int64_t iteration) {
+    enum { MOST_TUNING_ITERATIONS = 256 };
+    return executor->run->is_tuning && iteration + 1 >= MOST_TUNING_ITERATIONS &&
+           !loop->regions[0]->last->inputs[0]->weight;
+}
+
 static kiln_error *run_loop(kiln_executor *executor, const kiln_task *task) {
     const kiln_node *node = task->node;
     kiln_value *const *params = node->regions[0]->params.at;
@@ -104,7 +113,7 @@ static kiln_error *run_loop(kiln_executor *executor, const kiln_task *task) {
         KILN_TRY(kiln_run_tasks(executor, task->regions[0]));
         void *flag;
         KILN_TRY(kiln_held_address(executor, condition, KILN_ON_HOST, &flag));
-        goes_on = kiln_load_int(KILN_BOOL, flag, 0);
+        goes_on = kiln_load_int(KILN_BOOL, flag, 0) && !ends_for_tuning(executor, node, iteration);
         kiln_held_release(executor, condition);
     }
     move_into(executor, node->outputs, carried, node->output_count);

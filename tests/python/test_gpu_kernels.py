@@ -6,11 +6,12 @@ docs/gpu-kernels.md says what each kind of run proves.
 import os
 import subprocess
 
+import numpy as np
 import onnx
 import pytest
 
 from random_layers import KINDS, Layers, random_layers
-from support import KILN, ROOT, compare
+from support import BUILD, EMULATE, KILN, compare, make_graph, make_model, node, run_program
 
 FAMILIES = [("wgmma", "fp16"), ("mma", "fp16"), ("simt", "fp16"), ("simt", "fp32")]
 NOTHING_TO_RUN_ON = 77
@@ -71,11 +72,20 @@ def test_tuning_keeps_weights_apart_from_what_kernels_write(tmp_path):
     layers.outputs.append(layers.linear(layers.input(256), 256, 256))
     onnx.save(layers.model(), tmp_path / "layer.onnx")
     build = ["build", tmp_path / "layer.onnx", "-o", tmp_path / "engine", "--device=cuda"]
-    subprocess.run(
-        [ROOT / "tests/cuda/emulate", KILN, *build, "--effort=1"],
-        env={**os.environ, "BUILD": str(KILN.parents[1])},
-        check=True,
-    )
+    run_program(EMULATE, KILN, *build, "--effort=1", BUILD=BUILD)
+
+
+def test_tuning_passes_a_loop_that_zeroes_would_never_end(tmp_path):
+    steps = [node("Add", "value value", "twice"), node("Less", "twice limit", "again")]
+    arguments = {"i": np.int64(0), "go": np.bool_(True), "value": np.float32(0)}
+    body = make_graph(steps, arguments, "again twice", {"limit": np.float32(100)})
+    loop = node("Loop", ["", "yes", "x"], "y", body=body)
+    model = make_model([loop], {"x": np.float32(0)}, "y", {"yes": np.bool_(True)})
+    onnx.save(model, tmp_path / "loop.onnx")
+    np.save(tmp_path / "x.npy", np.float32(3))
+    run = ["run", tmp_path / "loop.onnx", "--input", tmp_path / "x.npy", "--save", tmp_path]
+    assert "untuned" not in run_program(EMULATE, KILN, *run, "--device=cuda", BUILD=BUILD).stderr
+    assert np.load(tmp_path / "y.npy") == 192
 
 
 def skip_unless_card_has(family):
