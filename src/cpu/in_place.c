@@ -28,7 +28,7 @@ static kiln_error *count_tolerant_uses(const kiln_plan *plan, tally *t) {
         const kiln_step *step = plan->steps.at[s];
         const kiln_cpu_operator *op = ((const kiln_cpu_job *)step->kernel)->op;
         for (int i = 0; op->takes_pitch && i < step->node->input_count; i++) {
-            if (step->inputs[i] && !(i < 32 && op->dense_inputs >> i & 1))
+            if (step->inputs[i] && !kiln_cpu_is_dense_input(op, i))
                 KILN_TRY(count_use(t, step->inputs[i]));
         }
     }

@@ -46,6 +46,10 @@ typedef struct kiln_cpu_operator {
     bool is_memory_bound;  /* It does little arithmetic for each element. */
 } kiln_cpu_operator;
 
+static inline bool kiln_cpu_is_dense_input(const kiln_cpu_operator *op, int input) {
+    return input < 32 && op->dense_inputs >> input & 1;
+}
+
 /* An input that is converted, on each run, before the operator sees it. */
 typedef struct kiln_cpu_staging {
     bool is_wanted;

@@ -9,8 +9,7 @@ enum { LARGE_SAMPLE = 512 << 10 };
 
 static bool has_samples(const kiln_cpu_job *job, int input) {
     const kiln_shape *shape = &job->inputs[input].shape, *y = &job->outputs[0].shape;
-    if (!job->step->inputs[input] || (input < 32 && job->op->dense_inputs >> input & 1))
-        return false;
+    if (!job->step->inputs[input] || kiln_cpu_is_dense_input(job->op, input)) return false;
     return shape->rank == y->rank && shape->dims[0] == y->dims[0];
 }
 

@@ -75,47 +75,38 @@ static kiln_error *run(const kiln_cpu_job *job) {
     return error;
 }
 
-static bool prepare_nms(kiln_cpu_job *job) {
-    ((split *)job->state)->units = kiln_shape_count(&job->outputs[2].shape);
+/* ---- NMS by classes and Detect by images, for which the operators have entry points. ---- */
+
+static bool is_nms(const kiln_cpu_job *job) {
+    return job->step->node->op->id == KILN_OP_NMS;
+}
+
+static bool prepare_suppression(kiln_cpu_job *job) {
+    ((split *)job->state)->units =
+        is_nms(job) ? kiln_shape_count(&job->outputs[2].shape) : job->outputs[3].shape.dims[0];
     return reserve_scratch(job);
 }
 
-static void suppress_classes(const void *argument, kiln_range rows, int thread) {
+static void suppress_units(const void *argument, kiln_range units, int thread) {
     const kiln_cpu_job *job = argument;
-    for (int64_t row = rows.first; row < rows.end; row++) {
-        kiln_nms_class(&job->call, row,
-                       kiln_cpu_private(job, thread, ((const split *)job->state)->scratch));
-    }
+    void *scratch = kiln_cpu_private(job, thread, ((const split *)job->state)->scratch);
+    for (int64_t unit = units.first; unit < units.end; unit++)
+        (is_nms(job) ? kiln_nms_class : kiln_detect_image)(&job->call, unit, scratch);
 }
 
-static kiln_error *run_nms(const kiln_cpu_job *job) {
-    kiln_cpu_spread(job, suppress_classes, job, ((const split *)job->state)->units,
-                    kiln_shape_count(&job->inputs[1].shape) * 20);
+static kiln_error *run_suppression(const kiln_cpu_job *job) {
+    kiln_cpu_spread(job, suppress_units, job, ((const split *)job->state)->units,
+                    kiln_shape_count(&job->inputs[1].shape) * (is_nms(job) ? 20 : 4));
     return NULL;
 }
 
-static bool prepare_detect(kiln_cpu_job *job) {
-    ((split *)job->state)->units = job->outputs[3].shape.dims[0];
-    return reserve_scratch(job);
-}
-
-static void detect_in_images(const void *argument, kiln_range images, int thread) {
-    const kiln_cpu_job *job = argument;
-    for (int64_t image = images.first; image < images.end; image++) {
-        kiln_detect_image(&job->call, image,
-                          kiln_cpu_private(job, thread, ((const split *)job->state)->scratch));
-    }
-}
-
-static kiln_error *run_detect(const kiln_cpu_job *job) {
-    kiln_cpu_spread(job, detect_in_images, job, ((const split *)job->state)->units,
-                    kiln_shape_count(&job->inputs[1].shape) * 4);
-    return NULL;
-}
-
-const kiln_cpu_operator kiln_cpu_detect = {
-    .name = "detect", .state_size = sizeof(split), .prepare = prepare_detect, .run = run_detect};
+const kiln_cpu_operator kiln_cpu_detect = {.name = "detect",
+                                           .state_size = sizeof(split),
+                                           .prepare = prepare_suppression,
+                                           .run = run_suppression};
 const kiln_cpu_operator kiln_cpu_split_reference = {
     .name = "split_reference", .state_size = sizeof(split), .prepare = prepare, .run = run};
-const kiln_cpu_operator kiln_cpu_nms = {
-    .name = "nms", .state_size = sizeof(split), .prepare = prepare_nms, .run = run_nms};
+const kiln_cpu_operator kiln_cpu_nms = {.name = "nms",
+                                        .state_size = sizeof(split),
+                                        .prepare = prepare_suppression,
+                                        .run = run_suppression};
