@@ -92,7 +92,7 @@ static kiln_error *measure(benchmark *b) {
     KILN_TRY(kiln_error_join(mistakes, cli_invent_inputs(options, &b->inputs)));
 
     kiln_logf(&cli_log, KILN_LOG_PROGRESS, "timing");
-    KILN_TRY(cli_runner_start(b->engine, &b->inputs, &b->runner));
+    KILN_TRY(cli_runner_start(options, b->engine, &b->inputs, &b->runner));
     kiln_error *error = cli_runner_run(&b->runner, &b->first_result_seconds);
     if (error && options->inputs.count < b->inputs.count) {
         return kiln_error_note(error, "on made-up inputs (--shape and --input give others)");

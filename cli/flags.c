@@ -112,9 +112,9 @@ const cli_flag cli_flags[] = {
     {"--save-layers", "DIR", CLI_RUN_FLAGS, FIELD(save_layers), store_text,
      "Write each layer's results to DIR, listed in layers.json. Inputs without a file get seeded "
      "data."},
-    {"--time-limit", "SECONDS", CLI_RUN_FLAGS, FIELD(time_limit), store_positive,
+    {"--time-limit", "SECONDS", CLI_RUN_FLAGS | CLI_BENCH_FLAGS, FIELD(time_limit), store_positive,
      "Stop a model whose loops run for longer."},
-    {"--max-memory", "SIZE", CLI_RUN_FLAGS, FIELD(max_memory), store_size,
+    {"--max-memory", "SIZE", CLI_RUN_FLAGS | CLI_BENCH_FLAGS, FIELD(max_memory), store_size,
      "Cap the memory for tensors. Default: the machine's."},
     {"--duration", "SECONDS", CLI_BENCH_FLAGS, FIELD(duration), store_positive,
      "How long to measure. Default: 1, and at least 10 runs."},

@@ -21,8 +21,7 @@ enum {
     CLI_INSPECT_FLAGS = 1 << 7,
     CLI_DIFF_FLAGS = 1 << 8,
     CLI_COMMON_FLAGS = 1 << 9,
-    CLI_SELECT_FLAGS =
-        1 << 10 /* Those of the import flags that choose a part of a model, or limit it. */
+    CLI_SELECT_FLAGS = 1 << 10 /* Import flags that choose a part of a model, or limit it. */
 };
 
 /* Zero is every default. The strings are borrowed from argv. */

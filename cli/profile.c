@@ -123,7 +123,7 @@ kiln_error *cli_run_profile(const cli_options *options, kiln_engine *engine, cli
                      kiln_engine_device(engine));
     kiln_logf(&cli_log, KILN_LOG_PROGRESS, "timing each layer");
     cli_runner runner;
-    kiln_error *error = cli_runner_start(engine, inputs, &runner);
+    kiln_error *error = cli_runner_start(options, engine, inputs, &runner);
     if (!error) error = time_runs(&runner, profile);
     cli_runner_stop(&runner);
     kiln_text_puts(&profile->trace, "\n]}\n");

@@ -112,9 +112,7 @@ static kiln_error *show(const result *r, const kiln_view *array) {
 static kiln_error *run_once(job *j) {
     const cli_options *options = j->options;
     KILN_TRY(kiln_context_create(j->engine, &j->context));
-    kiln_run_options run = {.struct_size = sizeof run,
-                            .time_limit = options->time_limit,
-                            .max_memory = options->max_memory};
+    kiln_run_options run = cli_run_options(options);
     if (options->save_layers) {
         KILN_TRY(cli_invent_inputs(options, &j->inputs));
         return cli_run_and_save_layers(j->context, &run, &j->inputs, options->save_layers);

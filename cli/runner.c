@@ -5,6 +5,7 @@
 
 #include "api/engine.h"
 #include "base/clock.h"
+#include "source.h"
 
 static kiln_error *upload(cli_runner *runner, const cli_inputs *inputs) {
     const kiln_backend *backend = runner->engine->backend;
@@ -22,8 +23,11 @@ static kiln_error *upload(cli_runner *runner, const cli_inputs *inputs) {
     return backend->wait(runner->session);
 }
 
-kiln_error *cli_runner_start(kiln_engine *engine, cli_inputs *inputs, cli_runner *out) {
-    *out = (cli_runner){.engine = engine, .tensors = cli_input_tensors(inputs)};
+kiln_error *cli_runner_start(const cli_options *options, kiln_engine *engine, cli_inputs *inputs,
+                             cli_runner *out) {
+    *out = (cli_runner){.engine = engine,
+                        .options = cli_run_options(options),
+                        .tensors = cli_input_tensors(inputs)};
     if (!out->tensors) return kiln_out_of_memory();
     out->tensor_count = inputs->count;
     double start = kiln_seconds();
@@ -32,6 +36,7 @@ kiln_error *cli_runner_start(kiln_engine *engine, cli_inputs *inputs, cli_runner
 
     const kiln_backend *backend = engine->backend;
     if (!backend->has_device_memory) return NULL;
+    out->options.output_memory = KILN_MEMORY_CUDA;
     KILN_TRY(backend->create_session(engine->device, &out->session));
     KILN_TRY(backend->enter(out->session, KILN_CALLERS_STREAM, NULL));
     kiln_error *error = upload(out, inputs);
@@ -54,12 +59,10 @@ void cli_runner_stop(cli_runner *runner) {
 }
 
 static kiln_error *run_and_wait(cli_runner *runner, size_t runs, double *out_seconds) {
-    kiln_run_options options = {.struct_size = sizeof options};
-    if (runner->session) options.output_memory = KILN_MEMORY_CUDA;
     double start = kiln_seconds();
     for (size_t i = 0; i < runs; i++) {
-        KILN_TRY(
-            kiln_context_run(runner->context, &options, runner->tensors, runner->tensor_count));
+        KILN_TRY(kiln_context_run(runner->context, &runner->options, runner->tensors,
+                                  runner->tensor_count));
     }
     if (runner->session) KILN_TRY(kiln_context_wait(runner->context));
     *out_seconds = (kiln_seconds() - start) / (double)runs;

@@ -9,6 +9,7 @@
 typedef struct cli_runner {
     kiln_engine *engine;
     kiln_context *context;
+    kiln_run_options options;
     kiln_session *session; /* Owns the inputs' device memory. NULL on a CPU. */
     kiln_tensor *tensors;
     size_t tensor_count;
@@ -16,8 +17,8 @@ typedef struct cli_runner {
 } cli_runner;
 
 /* `inputs` outlive the runner, which the caller stops on failure too. */
-KILN_MUST_USE kiln_error *cli_runner_start(kiln_engine *engine, cli_inputs *inputs,
-                                           cli_runner *out);
+KILN_MUST_USE kiln_error *cli_runner_start(const cli_options *options, kiln_engine *engine,
+                                           cli_inputs *inputs, cli_runner *out);
 void cli_runner_stop(cli_runner *runner);
 
 /* One run, until its results are ready. */

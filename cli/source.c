@@ -38,6 +38,12 @@ kiln_build_options cli_build_options(const cli_options *options) {
     };
 }
 
+kiln_run_options cli_run_options(const cli_options *options) {
+    return (kiln_run_options){.struct_size = sizeof(kiln_run_options),
+                              .time_limit = options->time_limit,
+                              .max_memory = options->max_memory};
+}
+
 kiln_error *cli_check_exists(const char *path) {
     if (!access(path, R_OK)) return NULL;
     kiln_error *error = kiln_file_error("open", path);

@@ -5,6 +5,7 @@
 #include "options.h"
 
 kiln_build_options cli_build_options(const cli_options *options);
+kiln_run_options cli_run_options(const cli_options *options);
 
 /* A checkpoint counts under the prefix that its files share. */
 KILN_MUST_USE kiln_error *cli_check_exists(const char *path);

@@ -51,7 +51,7 @@ static kiln_error *measure(const cli_options *options, kiln_engine *engine,
     cli_inputs batched;
     cli_runner runner = {0};
     kiln_error *error = cli_rebatch_inputs(inputs, point->batch, &batched);
-    if (!error) error = cli_runner_start(engine, &batched, &runner);
+    if (!error) error = cli_runner_start(options, engine, &batched, &runner);
     if (!error) error = cli_runner_measure(&runner, options, &point->timing);
     cli_runner_stop(&runner);
     kiln_arena_free(&batched.arena);

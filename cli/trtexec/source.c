@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "api/engine.h"
+#include "base/allowance.h"
 #include "base/clock.h"
-#include "base/cpu_features.h"
 #include "base/file.h"
 #include "trtexec/log.h"
 

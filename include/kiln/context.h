@@ -39,7 +39,7 @@ typedef struct kiln_run_options {
     kiln_cancel_fn *is_cancelled; /* True ends the run with KILN_CANCELLED. */
     void *cancel_user;
     /* Caps the bytes that the context takes for tensors, on the host and on the GPU each.
-     * 0: the machine's memory. */
+     * 0: the machine's memory, within the cgroup's limit. */
     uint64_t max_memory;
 } kiln_run_options;
 

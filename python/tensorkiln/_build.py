@@ -99,14 +99,13 @@ def build(
         max_nesting: Caps how deep branches, loops and functions nest.
         max_folded: Caps what generated constants and inlined functions expand to, in bytes.
     """
-    options = _import_options(outputs, shapes, constants, cuts, signature, tags)
+    options = _import_options(
+        outputs, shapes, constants, cuts, signature, tags, max_nodes, max_nesting, max_folded
+    )
     options.set_text(device=device, kernels=kernels)
     options.set_texts(preprocess=preprocess)
     options.set_count("workspace", workspace)
     options.set_count("threads", threads)
-    options.set_count("max_nodes", max_nodes)
-    options.set_count("max_nesting", max_nesting)
-    options.set_count("max_folded", max_folded)
     options.struct.precision = _choice("precision", precision, _PRECISIONS)
     options.struct.calibration_method = _choice("calibration_method", calibration_method, _METHODS)
     for name, number in (("percentile", percentile), ("tolerance", tolerance)):
@@ -145,13 +144,16 @@ def inspect(
     cuts: Names | None = None,
     signature: str | None = None,
     tags: Names | None = None,
+    max_nodes: int | None = None,
+    max_nesting: int | None = None,
+    max_folded: int | None = None,
 ) -> dict[str, Any]:
     """What `kiln inspect --json` prints for a model or an engine file. Needs no GPU.
 
     The options are build()'s, and apply to models only.
     """
     file, form = _native.c_path(path), lib.KILN_DESCRIBE_JSON
-    choices = (outputs, shapes, constants, cuts, signature, tags)
+    choices = outputs, shapes, constants, cuts, signature, tags, max_nodes, max_nesting, max_folded
     if not lib.kiln_is_engine_file(file):
         options = _import_options(*choices)
         found = _native.description(lib.kiln_describe_model, file, options.struct, form)
@@ -169,6 +171,9 @@ def _import_options(
     cuts: Names | None,
     signature: str | None,
     tags: Names | None,
+    max_nodes: int | None,
+    max_nesting: int | None,
+    max_folded: int | None,
 ) -> _native.Options:
     for what, value in (("shapes", shapes), ("constants", constants)):
         if value and not isinstance(value, Mapping):
@@ -182,6 +187,9 @@ def _import_options(
     )
     joined_tags = tags if tags is None or isinstance(tags, str) else ",".join(tags)
     options.set_text(signature=signature, tags=joined_tags)
+    options.set_count("max_nodes", max_nodes)
+    options.set_count("max_nesting", max_nesting)
+    options.set_count("max_folded", max_folded)
     return options
 
 

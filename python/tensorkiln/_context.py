@@ -207,7 +207,7 @@ class Context:
         self._enqueued_call = None
 
     def abandon(self) -> None:
-        """In a forked child the context's threads do not exist, so it cannot even be destroyed."""
+        """A fork may have caught it in a run, or holding CUDA's state, so it is not even freed."""
         ffi.gc(self._handle, None)
         self.is_inherited = True
 

@@ -16,8 +16,9 @@ static kiln_subject subject_of(const kiln_engine_contents *contents) {
 
 kiln_error *kiln_engine_describe(const kiln_engine *engine, kiln_description form,
                                  char **out_text) {
-    *out_text = NULL;
-    if (!engine) return kiln_errorf(KILN_INVALID_ARGUMENT, "the engine is NULL");
+    if (out_text) *out_text = NULL;
+    if (!engine || !out_text)
+        return kiln_errorf(KILN_INVALID_ARGUMENT, "the engine or out_text is NULL");
     kiln_subject subject = subject_of(&engine->contents);
     subject.backend = engine->backend;
     subject.schedule = engine->schedule;
@@ -40,8 +41,9 @@ static kiln_error *describe_contents(const kiln_engine_contents *contents, uint6
 }
 
 kiln_error *kiln_describe_engine_file(const char *path, kiln_description form, char **out_text) {
-    *out_text = NULL;
-    if (!path) return kiln_errorf(KILN_INVALID_ARGUMENT, "the path is NULL");
+    if (out_text) *out_text = NULL;
+    if (!path || !out_text)
+        return kiln_errorf(KILN_INVALID_ARGUMENT, "the path or out_text is NULL");
     kiln_bytes file;
     KILN_TRY(kiln_file_map(path, &file));
     kiln_engine_contents contents = {0};

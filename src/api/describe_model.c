@@ -152,6 +152,7 @@ static kiln_error *describe_with_outline(const char *path, kiln_subject *subject
 
 kiln_error *kiln_describe_model(const char *path, const kiln_build_options *options,
                                 kiln_description form, char **out_text) {
+    if (!out_text) return kiln_errorf(KILN_INVALID_ARGUMENT, "out_text is NULL");
     *out_text = NULL;
     kiln_import_request request = {0};
     kiln_graph *graph = NULL;

@@ -1,4 +1,4 @@
-/* What the processor can do, and how much of it this process may use. */
+/* What the processor can do. */
 #ifndef KILN_BASE_CPU_FEATURES_H
 #define KILN_BASE_CPU_FEATURES_H
 
@@ -13,12 +13,5 @@ enum {
 
 /* The KILN_ISA_ bits that both the processor and the operating system support. Thread-safe. */
 unsigned kiln_cpu_features(void);
-
-/* As many threads as the affinity mask and the cgroup's CPU quota allow; at least 1. */
-int kiln_available_threads(void);
-
-/* The tightest CPU quota, in whole processors rounded up, on the groups that the file `membership`
- * lists (as /proc/self/cgroup does) and their ancestors under `mount`. 0 if there is none. */
-int kiln_cgroup_cpu_limit(const char *mount, const char *membership);
 
 #endif

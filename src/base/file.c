@@ -97,7 +97,7 @@ static bool write_parts(int fd, const kiln_bytes *parts, size_t count) {
     }
 }
 
-/* For a device or a pipe, which a rename would replace with a file. */
+/* For a device or a pipe, which a rename would replace with a file, and a file with no name. */
 static kiln_error *write_in_place(const char *path, const kiln_bytes *parts, size_t count) {
     int fd = open(path, O_WRONLY | O_CLOEXEC);
     if (fd < 0) return kiln_file_error("write", path);
@@ -177,6 +177,13 @@ kiln_error *kiln_file_write(const char *path, const kiln_bytes *parts, size_t co
     struct stat status;
     bool exists = !stat(path, &status);
     if (exists && !S_ISREG(status.st_mode)) return write_in_place(path, parts, count);
+    /* A rename would replace a link, even /dev/stdout, and leave the file that it leads to. */
+    char target[PATH_MAX];
+    struct stat link;
+    if (exists && !lstat(path, &link) && S_ISLNK(link.st_mode)) {
+        if (!realpath(path, target)) return write_in_place(path, parts, count);
+        path = target;
+    }
     char *copy = strdup(path);
     if (!copy) return kiln_out_of_memory();
     kiln_error *error =

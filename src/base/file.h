@@ -14,7 +14,8 @@ void kiln_file_unmap(kiln_bytes mapping);
  * They stay readable. Only for memory that came from kiln_file_map(). */
 void kiln_file_evict(kiln_bytes part);
 
-/* Writes the parts one after another under a temporary name, syncs, and renames to `path`. */
+/* Writes the parts one after another under a temporary name, syncs, and renames to `path`, or to
+ * the file that it links to. */
 KILN_MUST_USE kiln_error *kiln_file_write(const char *path, const kiln_bytes *parts, size_t count);
 
 /* "cannot <action> '<path>': <errno's text>". */

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/allowance.h"
 #include "base/clock.h"
 #include "base/cpu_features.h"
 #include "base/nvtx.h"

@@ -58,9 +58,9 @@ static void make_parents(char *path) {
 void kiln_cuda_disk_write(const char *kind, uint64_t key, const kiln_text *contents) {
     kiln_text path = {0};
     struct stat old;
-    /* Writing to a pipe would wait for ever. */
+    /* Writing to a pipe would wait for ever, and a link leads to what is not the cache's. */
     if (!contents->failed && entry_path(kind, key, &path) &&
-        (stat(path.data, &old) || S_ISREG(old.st_mode))) {
+        (lstat(path.data, &old) || S_ISREG(old.st_mode))) {
         make_parents(path.data);
         uint32_t crc = kiln_crc32c(0, contents->data, contents->size);
         kiln_bytes parts[] = {{(const uint8_t *)&crc, sizeof crc},

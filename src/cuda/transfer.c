@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "base/cpu_features.h"
+#include "base/allowance.h"
 #include "base/integer.h"
 
 enum { DEFAULT_THREADS = 4, TASK_BYTES = 64 << 10 };

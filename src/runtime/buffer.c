@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "base/allowance.h"
 #include "runtime/placement.h"
 
 /* Free blocks that so many runs have not needed are given up when a new one is. */
@@ -68,10 +68,11 @@ void kiln_pool_trim(kiln_pool *pool) {
 }
 
 /* The system may promise more host memory than it has, and then kill the process. A GPU refuses. */
-static uint64_t limit_of(const kiln_pool *pool, kiln_side side) {
+static uint64_t limit_of(kiln_pool *pool, kiln_side side) {
     if (pool->most_bytes) return pool->most_bytes;
     if (side == KILN_ON_DEVICE) return UINT64_MAX;
-    return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    if (!pool->host_memory) pool->host_memory = kiln_available_memory();
+    return pool->host_memory;
 }
 
 kiln_error *kiln_pool_check_room(kiln_pool *pool, kiln_side side, size_t size) {

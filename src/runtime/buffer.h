@@ -29,7 +29,8 @@ typedef struct kiln_pool {
     struct kiln_pool_block *spare_blocks;
     uint64_t run, trimmed_in_run; /* The owner counts its runs here. */
     uint64_t bytes[2];            /* What it holds, by side. */
-    uint64_t most_bytes;          /* On each side. 0: the machine's memory. */
+    uint64_t most_bytes;          /* On each side. 0: all that the process may use. */
+    uint64_t host_memory;         /* That, once it has been needed. */
 } kiln_pool;
 
 /* Every buffer must have been released. */

@@ -5,8 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/allowance.h"
 #include "base/clock.h"
-#include "base/cpu_features.h"
 #include "base/threads.h"
 #include "check.h"
 
@@ -84,25 +84,36 @@ static void write_text(const char *path, const char *text) {
 static void test_cgroups(void) {
     char folder[] = "/tmp/kiln-cgroup-XXXXXX";
     CHECK(mkdtemp(folder) && chdir(folder) == 0);
-    CHECK(kiln_cgroup_cpu_limit(folder, "membership") == 0);
+    CHECK(kiln_cgroup_limit(KILN_PROCESSORS, folder, "membership") == 0);
     CHECK(mkdir("pod", 0700) == 0 && mkdir("pod/task", 0700) == 0 && mkdir("cpu", 0700) == 0);
 
     write_text("membership", "0::/pod/task\n");
     write_text("pod/task/cpu.max", "max 100000\n");
-    CHECK(kiln_cgroup_cpu_limit(folder, "membership") == 0);
+    CHECK(kiln_cgroup_limit(KILN_PROCESSORS, folder, "membership") == 0);
     write_text("pod/cpu.max", "250000 100000\n");
-    CHECK(kiln_cgroup_cpu_limit(folder, "membership") == 3);
+    CHECK(kiln_cgroup_limit(KILN_PROCESSORS, folder, "membership") == 3);
     write_text("pod/task/cpu.max", "50000 100000\n");
-    CHECK(kiln_cgroup_cpu_limit(folder, "membership") == 1);
+    CHECK(kiln_cgroup_limit(KILN_PROCESSORS, folder, "membership") == 1);
+    write_text("pod/task/memory.max", "max\n");
+    CHECK(kiln_cgroup_limit(KILN_MEMORY_BYTES, folder, "membership") == 0);
+    write_text("pod/memory.max", "8589934592\n");
+    CHECK(kiln_cgroup_limit(KILN_MEMORY_BYTES, folder, "membership") == 8LL << 30);
 
-    write_text("membership", "3:cpuset:/\n2:cpu,cpuacct:/docker/hidden\nnonsense\n");
+    write_text("membership", "4:memory:/a\n3:cpuset:/\n2:cpu,cpuacct:/docker/hidden\nnonsense\n");
+    CHECK(mkdir("memory", 0700) == 0);
+    write_text("memory/memory.limit_in_bytes", "1048576\n");
+    CHECK(kiln_cgroup_limit(KILN_MEMORY_BYTES, folder, "membership") == 1 << 20);
     write_text("cpu/cpu.cfs_period_us", "100000\n");
     write_text("cpu/cpu.cfs_quota_us", "-1\n");
-    CHECK(kiln_cgroup_cpu_limit(folder, "membership") == 0);
+    CHECK(kiln_cgroup_limit(KILN_PROCESSORS, folder, "membership") == 0);
     write_text("cpu/cpu.cfs_quota_us", "400000\n");
-    CHECK(kiln_cgroup_cpu_limit(folder, "membership") == 4);
+    CHECK(kiln_cgroup_limit(KILN_PROCESSORS, folder, "membership") == 4);
 
     const char *const made[] = {"membership",
+                                "memory/memory.limit_in_bytes",
+                                "memory",
+                                "pod/task/memory.max",
+                                "pod/memory.max",
                                 "pod/task/cpu.max",
                                 "pod/task",
                                 "pod/cpu.max",

@@ -1,20 +1,25 @@
 """The public surface as lines of text, each a promise that later releases keep."""
 
 import inspect
+import json
 import re
+import tempfile
 
 import tensorkiln
 import tensorkiln.onnx_backend
-from support import kiln
+from support import ROOT, kiln
 from tensorkiln._native import ffi, lib
 
 # The caller says how large these are, or gets them one at a time.
 OPTION_STRUCTS = ("kiln_build_options", "kiln_engine_options", "kiln_run_options")
 GROWING_STRUCTS = (*OPTION_STRUCTS, "kiln_plugin", "kiln_plugin_call", "kiln_port")
+GROWING_CONSTANTS = {"KILN_PLUGIN_INTERFACE"}
+# JSON objects whose keys are data.
+MAPS = ("attributes", "facts", "metadata", "operators", "shapes", "source_operators")
 
 
 def c_lines():
-    for name in dir(lib):
+    for name in set(dir(lib)) - GROWING_CONSTANTS:
         value = getattr(lib, name)
         yield f"{name} = {value}" if name.isupper() else f"{name}: {ffi.typeof(value).cname}"
     for name in ffi.list_types()[1]:
@@ -54,8 +59,35 @@ def command_lines():
         yield from (f"kiln {command} {flag}" for flag in flags)
 
 
+def member_lines(name, value):
+    for item in value if isinstance(value, list) else ():
+        yield from member_lines(f"{name}[]", item)
+    for key, member in value.items() if isinstance(value, dict) else ():
+        yield f"{name}.{key}"
+        if key not in MAPS:
+            yield from member_lines(f"{name}.{key}", member)
+
+
+def json_lines():
+    model = ROOT / "examples" / "digits" / "digits.onnx"
+    with tempfile.NamedTemporaryFile() as file:
+        engine = tensorkiln.build(model, device="cpu")
+        engine.save(file.name)
+        sweep = f"--sweep={engine.inputs[0].name}=1..2", "--latency-budget=1"
+        commands = {
+            "inspect MODEL": ["inspect", model],
+            "inspect ENGINE": ["inspect", file.name],
+            "bench": ["bench", file.name, "--runs=1", "--profile", *sweep],
+            "diff": ["diff", model, model],
+            "verify": ["verify", model, file.name],
+        }
+        for name, words in commands.items():
+            result = json.loads(kiln(*words, "--json").stdout)
+            yield from member_lines(f"kiln {name} --json: ", result)
+
+
 def surface():
-    lines = [*c_lines(), *command_lines()]
+    lines = [*c_lines(), *command_lines(), *json_lines()]
     for module in (tensorkiln, tensorkiln.onnx_backend):
         for name in module.__all__:
             lines += python_lines(f"{module.__name__}.{name}", getattr(module, name))

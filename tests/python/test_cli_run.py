@@ -159,4 +159,5 @@ def test_an_endless_loop_stops_at_the_time_limit(kiln, tmp_path):
     model = save(repeated_product(), tmp_path / "loop.onnx")
     flags = ["--input=x=x.npy", "--input=count=count.npy", "--time-limit=0.05", "--save=out"]
     assert "time limit" in kiln("run", model, *flags, status=1, cwd=tmp_path).stderr
+    assert "time limit" in kiln("bench", model, *flags[:-1], status=1, cwd=tmp_path).stderr
     assert not (tmp_path / "out").exists()

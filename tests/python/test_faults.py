@@ -94,6 +94,24 @@ def test_results_with_no_room_are_an_error(kiln, path, tmp_path):
         tensorkiln.load(path, "cpu").save("/dev/full")
 
 
+@pytest.mark.parametrize("words", [["build"], ["report", "--no-timing"]], ids=lambda w: w[0])
+def test_a_file_is_replaced_behind_its_link_and_keeps_its_permissions(kiln, tmp_path, words):
+    model, file, link = save(OLD, tmp_path / "net.onnx"), tmp_path / "file", tmp_path / "link"
+    file.touch(0o600)
+    link.symlink_to("file")
+    with file.open("rb") as old:
+        kiln(*words, model, "-o", link)
+        assert not old.read()
+    assert link.is_symlink() and file.stat().st_size and file.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_tool_writes_into_a_pipe(kiln, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with subprocess.Popen(["timeout", "300", "tail", "-n1", pipe], stdout=subprocess.PIPE) as tail:
+        kiln("report", save(OLD, tmp_path / "net.onnx"), "--no-timing", "-o", pipe)
+        assert b"</html>" in tail.stdout.read() and pipe.is_fifo()
+
+
 class EmulatedGpu:
     """Builds and runs one small model with the stand-ins for the driver and NVRTC."""
 
@@ -178,6 +196,15 @@ def test_a_cache_entry_that_is_a_pipe_stops_nothing(card):
         entry.unlink()
         os.mkfifo(entry)
     assert card.build("second") == engine
+
+
+def test_a_cache_entry_that_is_a_link_is_not_written_through(card):
+    engine, other = card.build("first"), card.folder / "other"
+    other.write_text("not the cache's")
+    for entry in card.entries():
+        entry.unlink()
+        entry.symlink_to(other)
+    assert card.build("second") == engine and other.read_text() == "not the cache's"
 
 
 def replaced_driver(folder, source):

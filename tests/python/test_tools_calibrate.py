@@ -7,7 +7,7 @@ from PIL import Image
 
 import tensorkiln
 from precision_models import layer_types, residual_network
-from support import assert_close, reference
+from support import assert_close, compile_example_plugin, make_model, node, random, reference
 
 
 @pytest.fixture
@@ -58,3 +58,18 @@ def test_mistakes_leave_the_files_alone(kiln, model, pictures, tmp_path):
         in kiln("calibrate", model, pictures, "-o", cache, "--output=nope", status=None).stderr
     )
     assert model.read_bytes() == before and not cache.exists()
+
+
+def test_the_tools_take_a_plugin(kiln, pictures, tmp_path):
+    nodes = [
+        node("ScaledSquare", "x", "a", domain="com.example", scale=0.5),
+        node("Conv", "a w", "b"),
+        node("Flatten", "b", "y"),
+    ]
+    path = tmp_path / "net.onnx"
+    onnx.save(make_model(nodes, {"x": [1, 3, 8, 8]}, "y", {"w": random(4, 3, 8, 8)}), path)
+    plugin = "--plugin", compile_example_plugin(tmp_path)
+    kiln("calibrate", path, pictures, "-o", tmp_path / "cache", *plugin)
+    assert "\na: " in (tmp_path / "cache").read_text()
+    assert "class 3" in kiln("predict", path, next(pictures.rglob("0.png")), *plugin).stdout
+    assert not kiln("report", path, "-o", tmp_path / "page", *plugin).stderr.count("notice")

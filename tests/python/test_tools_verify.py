@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
+import tensorkiln
 from small_models import convnet, repeated_product, save
 from support import make_model, node, random
 
@@ -30,7 +31,7 @@ def verify_against(kiln, device, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
 def test_a_sound_model_agrees(kiln, device, tmp_path, precision):
     path = tmp_path / "net.onnx"
     onnx.save(convnet(), path, save_as_external_data=True, size_threshold=256)
@@ -44,6 +45,16 @@ def test_a_wrong_weight_is_found_in_its_fused_layer(verify_against, number, shap
     assert layer["title"] == "Conv 3x3 + relu"
     assert f"/block{number}/Conv" in layer["sources"]
     assert layer["finding"].startswith("is off by")
+
+
+def test_an_int8_engine_is_judged_by_its_float_results(kiln, device, tmp_path):
+    path, engine = save(convnet(), tmp_path / "net.onnx"), tmp_path / "net.engine"
+    samples = {"image": np.random.default_rng(0).random((16, 3, 12, 12), "f")}
+    tensorkiln.build(path, "int8", device, calibration=samples).save(engine)
+    assert "agree with ONNX Runtime's, at 0.1" in kiln("verify", path, engine).stdout
+    other = save(convnet(head=random(8 * 6 * 6, 5, seed=7)), tmp_path / "other.onnx")
+    layer = json.loads(kiln("verify", other, engine, "--json", status=1).stdout)["layer"]
+    assert layer["title"].startswith("MatMul")
 
 
 def test_the_layer_that_overflows_is_found(verify_against):
@@ -81,3 +92,6 @@ def test_mistakes(kiln, tmp_path):
     assert "not an engine" in kiln("verify", path, path, status=2).stderr
     assert "'image'" in kiln("verify", path, "--shape", "img=1", status=2).stderr
     assert "Traceback" not in kiln("verify", "missing.onnx", status=1).stderr
+    assert "give it to `kiln build`" in kiln("verify", path, "--calibration=x", status=2).stderr
+    tensorkiln.build(path, device="cpu", preprocess="unit").save(tmp_path / "camera")
+    assert "without --preprocess" in kiln("verify", path, tmp_path / "camera", status=2).stderr

@@ -267,6 +267,7 @@ def test_int8_calibrator(kind):
     title, *lines = calibrator.cache.decode().splitlines()
     scales = dict(line.rsplit(": ", 1) for line in lines)
     assert title.startswith("TRT-") and {"data", "features"} <= set(scales)
+    assert {line.partition("#")[0] for line in scales} <= {x for x in scales if "#" not in x}
     if kind is trt.IInt8MinMaxCalibrator:
         scale = np.uint32(int(scales["data"], 16)).view(np.float32)
         assert 127 * scale == pytest.approx(abs(np.array(batches)).max(), 1e-3)

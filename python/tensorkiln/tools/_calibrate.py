@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from .._build import build, inspect
+from .._engine import load_plugin
 from .._errors import ArgumentError, FileError
 from ._command import IMPORT_FLAGS, Parser, is_engine, positive, say, visible, write_whole
 from ._pictures import Preparer, is_picture_name, open_picture
@@ -36,6 +37,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     add("--save", type=Path, metavar="DIR", help="keep the samples, for `kiln build --calibration`")
     add("--threads", type=positive, metavar="N")
     parser.add_build_flags(IMPORT_FLAGS)
+    parser.add_plugin_flag()
     return parser.parse(arguments)
 
 
@@ -107,6 +109,8 @@ class Samples:
 def main(arguments: list[str]) -> int:
     options = _parse(arguments)
     _check_paths(options)
+    for plugin in options.plugin:
+        load_plugin(plugin)
     how = _import_options(options)
     details = inspect(options.model, **how)
     if details.get("problem"):

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +43,8 @@ class CommandError(Exception):
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, name: str, description: str | None) -> None:
+    def __init__(self, name: str, description: str | None, takes_engines: bool = False) -> None:
+        self._takes_engines = takes_engines
         layout = argparse.RawDescriptionHelpFormatter
         super().__init__(
             f"kiln {name}", description=description, formatter_class=layout, allow_abbrev=False
@@ -53,6 +54,11 @@ class Parser(argparse.ArgumentParser):
         group = self.add_argument_group("as `kiln build --help` explains them")
         for flag, value_name in flags.items():
             group.add_argument(flag, metavar=value_name, action="append", default=[])
+
+    def add_plugin_flag(self) -> None:
+        self.add_argument(
+            "--plugin", action="append", default=[], metavar="LIBRARY", help="custom operators"
+        )
 
     def parse(self, arguments: list[str]) -> argparse.Namespace:
         options, unknown = self.parse_known_intermixed_args(arguments)
@@ -64,6 +70,8 @@ class Parser(argparse.ArgumentParser):
         return options
 
     def _suggestion(self, flag: str) -> str:
+        if self._takes_engines and f"\n  {flag} " in kiln("build", "--help"):
+            return " here; give it to `kiln build`, and name the engine"
         nearest = difflib.get_close_matches(flag, self._option_string_actions, n=1, cutoff=0.7)
         return f"; did you mean {nearest[0]}?" if nearest else ""
 
@@ -116,12 +124,20 @@ def kiln_json(*words: str | Path, quietly: bool = False) -> dict[str, Any]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Gives a file to write, which becomes `path` if the block succeeds."""
+    """Gives a file to write, which becomes `path`, or what that links to, if the block succeeds."""
     try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".kiln-") as folder:
+        if path.exists() and not path.is_file():  # A rename would replace a device or a pipe.
+            yield path
+            return
+        target = Path(os.path.realpath(path))
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".kiln-") as folder:
             temporary = Path(folder, "new")
             yield temporary
-            temporary.replace(path)
+            with temporary.open("rb") as file:
+                os.fsync(file)
+            with suppress(OSError):  # There is no old file, or the file system has no permissions.
+                shutil.copymode(target, temporary)
+            temporary.replace(target)
     except KilnError:
         raise
     except OSError as error:

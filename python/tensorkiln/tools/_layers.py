@@ -18,6 +18,14 @@ from ._reference import Array, Reference, Tensors
 MOST_PERMUTED_AXES = 5
 
 
+def read_result(path: Path) -> Array:
+    """NumPy has no bfloat16, so `kiln run` saves that as raw bytes: the top half of a float32."""
+    array: Array = np.load(path)
+    if array.dtype.kind != "V":
+        return array
+    return (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+
+
 def relative_error(got: Array, want: Array) -> float:
     """By norm. Infinite unless the NaNs and infinities are the same ones."""
     got, want = got.astype(np.float64), want.astype(np.float64)
@@ -80,13 +88,13 @@ class Layers:
 
     def first_non_finite(self) -> int | None:
         for layer, files in sorted(self.files.items()):
-            if any(not np.isfinite(np.load(file)).all() for file in files):
+            if any(not np.isfinite(read_result(file)).all() for file in files):
                 return layer
         return None
 
     def compare(self, reference: Reference, feeds: Tensors) -> dict[int, Comparison]:
-        """Leaves out the layers that have no counterpart: those inside a loop or a branch, and
-        those that compute a part of a source node or several side by side."""
+        """Leaves out the layers that have no counterpart: those inside a loop or a branch, those
+        that compute a part of a source node or several side by side, and INT8's codes."""
         candidates = {
             layer: [name for source in node["sources"] for name in reference.outputs_of(source)]
             for layer, node in enumerate(self.nodes)
@@ -95,11 +103,12 @@ class Layers:
         wanted = _fetch_all(reference, feeds, sorted(set().union(*candidates.values())))
         found = {}
         for layer, names in candidates.items():
-            got = np.load(self.files[layer][0])
+            got = read_result(self.files[layer][0])
             comparisons = [
                 Comparison(layer, name, relative_error(got, want), self.files[layer][0], want)
                 for name in reversed(names)
                 if name in wanted and wanted[name].size == got.size
+                if got.dtype.kind == "f" or wanted[name].dtype.kind != "f"
                 for want in _layouts(wanted[name], got.shape)
             ]
             if comparisons:

@@ -19,7 +19,7 @@ from typing import Any
 from PIL import Image, ImageDraw, ImageFont
 
 from .._build import build
-from .._engine import Engine, load
+from .._engine import Engine, load, load_plugin
 from .._errors import FileError
 from . import _heads
 from ._command import FAILURE, Parser, is_engine, positive, say, share, visible, write_whole
@@ -32,7 +32,7 @@ _BACKGROUND = re.compile(r"background|unlabell?ed|^(n/a|none|bg|\W*)$", re.IGNOR
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
-    parser = Parser("predict", __doc__)
+    parser = Parser("predict", __doc__, takes_engines=True)
     add = parser.add_argument
     add("engine", metavar="ENGINE", help="an engine, or a model to build in memory")
     add("pictures", metavar="PICTURE", nargs="+")
@@ -44,6 +44,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     add("--json", action="store_true", help="print one JSON object for each picture")
     add("--device", default="auto", metavar="auto|cpu|cuda[:N]")
     add("--threads", type=positive, metavar="N")
+    parser.add_plugin_flag()
     return parser.parse(arguments)
 
 
@@ -149,6 +150,8 @@ def _print_findings(result: dict[str, Any]) -> None:
 
 def main(arguments: list[str]) -> int:
     options = _parse(arguments)
+    for plugin in options.plugin:
+        load_plugin(plugin)
     opener: Any = load if is_engine(options.engine) else build
     engine = opener(options.engine, device=options.device, threads=options.threads)
     predictor = Predictor(engine, options)

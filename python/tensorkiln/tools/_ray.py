@@ -89,8 +89,8 @@ def add_ray_flags(parser: Parser, worker: str, default_count: str) -> None:
     add(f"--{worker}s", dest="workers", type=positive, metavar="N", help=default_count)
     add("--threads", type=positive, metavar="N", help=f"CPU cores for each {worker}")
     add("--gpus", type=share, metavar="SHARE", help=f"for each {worker}: 0, 0.5, 1...")
-    add("--plugin", action="append", default=[], metavar="LIBRARY", help="custom operators")
     add("--address", type=_address, metavar="HOST:PORT", help="join this Ray cluster")
+    parser.add_plugin_flag()
 
 
 def open_engines(paths: Sequence[str], options: argparse.Namespace) -> list[Engine]:

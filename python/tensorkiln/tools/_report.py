@@ -44,13 +44,14 @@ SECONDS_PER_TIMING = "0.4"
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
-    parser = Parser("report", __doc__)
+    parser = Parser("report", __doc__, takes_engines=True)
     add = parser.add_argument
     add("source", metavar="MODEL|ENGINE")
     add("-o", dest="page", type=Path, required=True, metavar="FILE.html", help="the page to write")
     add("--input", metavar="NAME=FILE.npy", action="append", default=[], help="data to time with")
     add("--sweep", metavar="NAME=MIN..MAX", help="the batches to time (default: the quick ones)")
     add("--no-timing", action="store_true", help="run nothing, as for another machine's engine")
+    parser.add_plugin_flag()
     parser.add_build_flags()
     options = parser.parse(arguments)
     if options.no_timing and (options.input or options.sweep):
@@ -84,19 +85,19 @@ def _time(engine: str, details: Json, flags: list[str], sweep: str | None) -> Js
 def _gather(options: argparse.Namespace, scratch: Path) -> Json:
     """The model's and the engine's descriptions and the timing, each of which may be None."""
     model, engine = None, options.source
-    flags = given(options, [*BUILD_FLAGS, "--input"])
+    flags, plugins = given(options, [*BUILD_FLAGS, "--input"]), given(options, ["--plugin"])
     if not is_engine(options.source):
-        model = kiln_json("inspect", options.source, *given(options, IMPORT_FLAGS))
+        model = kiln_json("inspect", options.source, *given(options, IMPORT_FLAGS), *plugins)
         if model["problem"]:
             say("notice: the model cannot be built, so the page shows only its own graph, and why")
             return {"model": model, "engine": None, "timing": None}
         engine = str(scratch / "model.engine")
-        kiln("build", options.source, "-o", engine, "--quiet", *given(options, BUILD_FLAGS))
+        kiln("build", options.source, "-o", engine, "-q", *given(options, BUILD_FLAGS), *plugins)
         flags = given(options, [*DEVICE_FLAGS, "--shape", "--input"])
     elif options.no_timing and flags:
         raise ArgumentError(f"{' '.join(flags)} has no effect on an engine with --no-timing")
-    details = kiln_json("inspect", engine)
-    timing = None if options.no_timing else _time(engine, details, flags, options.sweep)
+    details = kiln_json("inspect", engine, *plugins)
+    timing = None if options.no_timing else _time(engine, details, flags + plugins, options.sweep)
     return {"model": model, "engine": details, "timing": timing}
 
 

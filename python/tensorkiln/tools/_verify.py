@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import ArgumentError
+from .._errors import ArgumentError, UnsupportedError
 from ._command import (
     BUILD_FLAGS,
     DEVICE_FLAGS,
@@ -35,20 +35,21 @@ from ._command import (
     say,
     visible,
 )
-from ._layers import Comparison, Layers, relative_error
+from ._layers import Comparison, Layers, read_result, relative_error
 from ._reference import Array, Reference
 
-TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
+TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 5e-2, "int8": 1e-1}
 LISTED_SOURCES = 8
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
-    parser = Parser("verify", __doc__)
+    parser = Parser("verify", __doc__, takes_engines=True)
     add = parser.add_argument
     add("model", metavar="MODEL")
     add("engine", metavar="ENGINE", nargs="?")
     add("--input", metavar="NAME=FILE.npy", action="append", default=[], help="an input's data")
-    add("--tolerance", type=float, metavar="E", help="by norm (default: 1e-4; for fp16, 1e-2)")
+    usual = ", ".join(f"{tolerance:g} for {name}" for name, tolerance in TOLERANCES.items())
+    add("--tolerance", type=float, metavar="E", help=f"by norm (default: {usual})")
     add("--reproducer", type=Path, metavar="DIR", help="save the layer that departs, with inputs")
     add("--json", action="store_true", help="print one JSON object")
     parser.add_build_flags()
@@ -72,6 +73,8 @@ def _open_reference(options: argparse.Namespace, model_format: str) -> Reference
         from ._onnx_reference import OnnxReference
 
         return OnnxReference(options.model)
+    if model_format.startswith("UFF"):
+        raise UnsupportedError("no framework runs UFF: verify the frozen graph that it came from")
     from ._tf_reference import TensorFlowReference
 
     signature, tags = (next(iter(values), None) for values in (options.signature, options.tags))
@@ -93,10 +96,14 @@ def _run_both(options: argparse.Namespace, scratch: Path) -> Trial:
     engine = options.engine or str(scratch / "model.engine")
     if not options.engine:
         kiln("build", options.model, "-o", engine, "--quiet", *given(options, BUILD_FLAGS))
+    details = kiln_json("inspect", engine)
+    if "preprocess" in details["facts"]:
+        raise ArgumentError(
+            f"'{engine}' takes frames, and its model does not: verify one without --preprocess"
+        )
     run_flags = given(options, [*DEVICE_FLAGS, "--precision", "--input", "--shape"])
     kiln("run", engine, "--quiet", "--save-layers", scratch, *run_flags)
 
-    details = kiln_json("inspect", engine)
     reference = _open_reference(options, details["format"])
     inputs, outputs = (
         [reference.tensor_name([port["name"], *port["aliases"]]) for port in details[ports]]
@@ -111,7 +118,7 @@ def _run_both(options: argparse.Namespace, scratch: Path) -> Trial:
     tolerance = TOLERANCES[details["precision"]] if options.tolerance is None else options.tolerance
     judged = [
         {"name": port["name"]}
-        | _judge(np.load(scratch / f"output{i}.npy"), wanted[name], tolerance)
+        | _judge(read_result(scratch / f"output{i}.npy"), wanted[name], tolerance)
         for i, (port, name) in enumerate(zip(details["outputs"], outputs))
     ]
     return Trial(Layers(scratch), reference, feeds, tolerance, judged)
@@ -134,7 +141,7 @@ def _judge(got: Array, want: Array, tolerance: float) -> dict[str, Any]:
 
 
 def _explain(found: Comparison, earlier: list[Comparison]) -> str:
-    got = np.load(found.got)
+    got = read_result(found.got)
     broken = np.count_nonzero(~np.isfinite(got))
     if broken > np.count_nonzero(~np.isfinite(found.want)):
         largest = np.abs(found.want[np.isfinite(found.want)]).max(initial=0)

@@ -92,8 +92,8 @@ def range_line(name: str, dynamic_range: tuple[float, float]) -> str:
 
 
 def tensor_of(line: str) -> str:
-    """Beside a tensor's own line, Kiln writes NAME#low and NAME#high, also for each channel."""
-    return re.sub(r"#(low|high)\d*$", "", line.rpartition(":")[0])
+    """Beside a tensor's own line, Kiln writes NAME#low and so on: see docs/precision.md."""
+    return re.sub(r"#(low|high|mean)\d*$", "", line.rpartition(":")[0])
 
 
 def rename_tensors(lines: Sequence[str], names: Mapping[str, str]) -> list[str]:
