@@ -22,8 +22,9 @@ KILN_API KILN_MUST_USE kiln_error *kiln_engine_refit(const kiln_engine *engine,
 KILN_API KILN_MUST_USE kiln_error *
 kiln_engine_refit_model(const kiln_engine *engine, const char *path, kiln_engine **out_engine);
 
-/* A copy of the network that kiln_engine_refit() changes, for listing and reading its weights. The
- * caller destroys *out_network, which is NULL on failure. */
+/* A copy of the network that kiln_engine_refit() changes, for listing and reading its weights,
+ * which are as the engine rounded them. The caller destroys *out_network, which is NULL on failure.
+ */
 KILN_API KILN_MUST_USE kiln_error *kiln_engine_network(const kiln_engine *engine,
                                                        kiln_network **out_network);
 

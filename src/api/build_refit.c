@@ -1,12 +1,13 @@
 /* Refitting. A refittable engine keeps its recipe: the options that shaped it and, if it came from
- * ONNX, the model. A refit follows the recipe again, and takes over the GPU's kernels and tactics.
- * So every pass may fold weights freely, and none needs to know about refitting. */
+ * ONNX, the model, which borrows the engine's weights. A refit follows the recipe again, and takes
+ * over the GPU's kernels and tactics. So every pass may fold weights freely, and none needs to know
+ * about refitting. */
 #include <string.h>
 
 #include "api/build.h"
 #include "base/crc32c.h"
 #include "base/serial.h"
-#include "import/network/network.h"
+#include "import/network/borrowed.h"
 #include "import/onnx/onnx.h"
 #include "kiln/refit.h"
 
@@ -22,7 +23,8 @@ static const size_t text_fields[] = {offsetof(kiln_build_options, signature),
 typedef struct recipe {
     kiln_arena arena;
     kiln_build_options options;
-    kiln_bytes model; /* Empty unless it is ONNX. */
+    const kiln_graph *graph;
+    kiln_bytes borrowed_weights, model; /* Empty unless it is ONNX. */
 } recipe;
 
 static void write_list(kiln_text *out, const kiln_strings *list) {
@@ -49,12 +51,19 @@ static void write_options(kiln_text *out, const kiln_build_options *options) {
         write_list(out, &options->more_profiles[i]);
 }
 
-static kiln_error *write_model(kiln_text *out, const char *path, kiln_bytes bytes) {
+static kiln_error *write_model(kiln_text *out, const kiln_graph *graph, const char *path,
+                               kiln_bytes bytes) {
+    kiln_text borrowed = {0};
     kiln_network *network;
     KILN_TRY(kiln_network_create(&network));
     kiln_error *error = kiln_network_parse(network, path, bytes.data, bytes.size);
     if (!error) error = kiln_network_absorb_weights(network);
-    if (!error) kiln_network_encode(network, KILN_ENCODE_ALL, out);
+    if (!error) error = kiln_network_borrow_weights(network, graph, &borrowed);
+    if (!error) {
+        kiln_write_bytes(out, kiln_text_string(&borrowed), borrowed.size);
+        kiln_network_encode(network, KILN_ENCODE_ALL, out);
+    }
+    kiln_text_free(&borrowed);
     kiln_network_destroy(network);
     return error;
 }
@@ -69,7 +78,7 @@ kiln_error *kiln_engine_keep_recipe(kiln_engine *engine, const char *path, kiln_
     const char *format = kiln_graph_fact(engine->contents.graph, "format");
     bool is_network = bytes.data && kiln_onnx_recognise(bytes);
     if (is_network || (format && !strncmp(format, "ONNX", 4)))
-        KILN_TRY(write_model(out, path, bytes));
+        KILN_TRY(write_model(out, engine->contents.graph, path, bytes));
     if (out->failed) return kiln_out_of_memory();
     uint32_t crc = kiln_crc32c(0, out->data, out->size);
     kiln_text_append(out, &crc, sizeof crc);
@@ -150,6 +159,8 @@ static kiln_error *read_recipe(const kiln_engine *engine, const void *out_pointe
                                       .threads = engine->threads,
                                       .refittable = true};
     KILN_TRY(read_options(r, &in));
+    if (in.size && !kiln_read_bytes(&in, &r->borrowed_weights)) return damaged();
+    r->graph = engine->contents.graph;
     r->model = in;
     return NULL;
 }
@@ -161,7 +172,8 @@ static kiln_error *open_network(const recipe *r, kiln_network **out_network) {
                            "names; refit this one from the retrained model");
     }
     KILN_TRY(kiln_network_create(out_network));
-    return kiln_network_parse(*out_network, NULL, r->model.data, r->model.size);
+    KILN_TRY(kiln_network_parse(*out_network, NULL, r->model.data, r->model.size));
+    return kiln_network_restore_weights(*out_network, r->graph, r->borrowed_weights);
 }
 
 bool kiln_engine_is_refittable(const kiln_engine *engine) {
@@ -219,20 +231,18 @@ bool kiln_engine_take_over_kernels(kiln_engine *engine) {
     return !cache->failed;
 }
 
-/* `known` has the old weights' types, which asking `network` after each change would work out anew.
- */
-static kiln_error *replace_weights(kiln_network *network, kiln_network *known,
-                                   const kiln_tensor *given) {
+static kiln_error *replace_weights(kiln_network *network, const kiln_tensor *given) {
     const char *name = given->name ? given->name : "";
-    kiln_strings names = kiln_network_weights(known);
-    if (!kiln_map_get(&known->weights, name, strlen(name))) {
+    kiln_strings names = kiln_network_weights(network);
+    if (!kiln_map_get(&network->weights, name, strlen(name))) {
         return kiln_unknown_name("weight", name, names.at, names.count);
     }
-    kiln_tensor old;
-    KILN_TRY(kiln_network_tensor(known, name, &old));
-    double count = 1, old_count = 1;
+    kiln_view form;
+    KILN_TRY(kiln_network_weights_form(network, name, &form));
+    kiln_tensor old = {
+        .name = name, .dtype = form.dtype, .rank = form.shape.rank, .shape = form.shape.dims};
+    double count = 1, old_count = (double)kiln_shape_count(&form.shape);
     for (int i = 0; given->shape && i < given->rank; i++) count *= (double)given->shape[i];
-    for (int i = 0; i < old.rank; i++) old_count *= (double)old.shape[i];
     if (given->dtype != old.dtype || count != old_count) {
         return kiln_errorf(
             KILN_INVALID_ARGUMENT, "weights '%s' are %.0f of %s, but %.0f of %s were given", name,
@@ -246,14 +256,11 @@ static kiln_error *replace_weights(kiln_network *network, kiln_network *known,
 static kiln_error *refit_by_name(const kiln_engine *engine, const recipe *r,
                                  const kiln_tensor *weights, size_t count,
                                  kiln_engine **out_engine) {
-    kiln_network *network = NULL, *known = NULL;
+    kiln_network *network = NULL;
     kiln_error *error = open_network(r, &network), *mistakes = NULL;
-    if (!error) error = open_network(r, &known);
-    if (!error) error = kiln_network_set_inputs(known, NULL, 0);
     for (size_t i = 0; !error && i < count; i++) {
-        mistakes = kiln_error_join(mistakes, replace_weights(network, known, &weights[i]));
+        mistakes = kiln_error_join(mistakes, replace_weights(network, &weights[i]));
     }
-    kiln_network_destroy(known);
     error = kiln_error_join(error, mistakes);
     if (!error) error = kiln_build_network(network, &r->options, engine, out_engine);
     kiln_network_destroy(network);

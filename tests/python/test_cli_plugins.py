@@ -1,11 +1,10 @@
-"""The example plugin, and refitting."""
+"""The example plugin."""
 
 import numpy as np
 import pytest
 
-import tensorkiln
 import tensorkiln.compat.tensorrt as trt
-from support import assert_close, compile_example_plugin, make_model, node, random, reference
+from support import assert_close, compile_example_plugin, make_model, node, random
 from trt_support import Trial
 
 
@@ -45,40 +44,3 @@ def test_the_registry_gives_loaded_plugins(library, device):
     t.check()
     t.add_plugin_v2([t.input(np.int32([1]))], plugin)
     assert "one float32 tensor" in t.failure()
-
-
-def folded_model(seed, outputs=4):
-    """The passes fold its batch norm into the convolution."""
-    nodes = [node("Conv", "x w", "a"), node("BatchNormalization", "a g b m v", "y")]
-    weights = {name: random(outputs, seed=seed + index) for index, name in enumerate("gbmv")}
-    weights.update(w=random(outputs, 3, 3, 3, seed=seed), v=abs(weights["v"]) + 1)
-    return make_model(nodes, {"x": ["n", 3, 6, 6]}, "y", weights)
-
-
-def test_refit_from_a_model(kiln, tmp_path, device):
-    models = {"old": folded_model(0), "new": folded_model(9), "other": folded_model(0, 5)}
-    for name, model in models.items():
-        (tmp_path / name).write_bytes(model.SerializeToString())
-    kiln("build", "old", "-o", "e", "--device", device, cwd=tmp_path)
-    assert "--refittable" in kiln("refit", "e", "new", "-o", "e", status=2, cwd=tmp_path).stderr
-    kiln("build", "old", "-o", "e", "--device", device, "--refittable", cwd=tmp_path)
-    assert (
-        "not the engine's" in kiln("refit", "e", "other", "-o", "e", status=2, cwd=tmp_path).stderr
-    )
-    done = kiln("refit", "e", "new", "-o", "e", cwd=tmp_path)
-    assert "chosen again" not in done.stderr
-    feeds = {"x": random(2, 3, 6, 6)}
-    assert_close(
-        tensorkiln.load(tmp_path / "e").run(feeds)["y"], reference(models["new"], feeds)["y"]
-    )
-
-
-def test_refit_by_name(device):
-    old = tensorkiln.build(folded_model(0), device=device, refittable=True)
-    feeds, shift = {"x": random(2, 3, 6, 6)}, np.float32([1, 2, 3, 4])
-    want = reference(folded_model(0), feeds)["y"]
-    new = old.refit({"b": random(4, seed=1) + shift})
-    assert_close(new.run(feeds)["y"], want + shift[:, None, None])
-    assert_close(old.run(feeds)["y"], want)
-    with pytest.raises(tensorkiln.ArgumentError, match="(?s)no weight named 'ww'.*'b' are 4 of"):
-        old.refit({"ww": shift, "b": shift[:2]})

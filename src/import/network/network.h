@@ -72,7 +72,10 @@ KILN_MUST_USE kiln_error *kiln_network_put_weights(kiln_network *network, const 
 /* draft.c. For a change that may alter the types worked out so far. */
 void kiln_network_drop_draft(kiln_network *network);
 
-/* parse.c. Copies in the weights that lie in other files. */
+/* parse.c. The type and shape of weights that the network has, with no data. */
+KILN_MUST_USE kiln_error *kiln_network_weights_form(const kiln_network *network, const char *name,
+                                                    kiln_view *out_form);
+/* Copies in the weights that lie in other files. */
 KILN_MUST_USE kiln_error *kiln_network_absorb_weights(kiln_network *network);
 
 #endif

@@ -100,6 +100,21 @@ kiln_error *kiln_network_parse(kiln_network *network, const char *path, const vo
     return path ? kiln_error_note(error, "%s", path) : error;
 }
 
+kiln_error *kiln_network_weights_form(const kiln_network *network, const char *name,
+                                      kiln_view *out_form) {
+    const kiln_onnx_initializer *stored = kiln_map_get(&network->weights, name, strlen(name));
+    kiln_arena scratch = {0};
+    kiln_import_request request = {.path = network->path};
+    kiln_onnx_tensor_reader reader = {&scratch, .request = &request};
+    kiln_value *value = NULL;
+    kiln_error *error = kiln_graph_create(&reader.graph);
+    if (!error) error = kiln_onnx_read_tensor(&reader, stored->message, stored->is_sparse, &value);
+    if (!error) *out_form = (kiln_view){value->type.dtype, kiln_constant_view(value).shape};
+    kiln_graph_destroy(reader.graph);
+    kiln_arena_free(&scratch);
+    return kiln_error_note(error, "initializer '%s'", name);
+}
+
 static kiln_error *absorb(kiln_network *network, kiln_onnx_tensor_reader *reader,
                           const char *name) {
     enum { EXTERNAL_DATA = 13 };
