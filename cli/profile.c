@@ -7,11 +7,6 @@
 
 enum { FEWEST_RUNS = 3, LISTED_SOURCES = 2 };
 
-static const kiln_step *running_step(const kiln_step *step) {
-    while (step->merged_into) step = step->merged_into;
-    return step;
-}
-
 static kiln_error *find_layer(cli_profile *profile, const kiln_step *step, cli_layer **out_layer) {
     cli_layer **layer = &profile->by_node[step->node->id];
     if (!*layer) {
@@ -83,7 +78,7 @@ static kiln_error *record_plan(void *user, kiln_session *session, const kiln_pla
     for (size_t i = 0; profile->run >= 0 && i < plan->steps.count; i++) {
         const kiln_step *step = plan->steps.at[i];
         cli_layer *layer;
-        KILN_TRY(find_layer(profile, running_step(step), &layer));
+        KILN_TRY(find_layer(profile, kiln_running_step(step), &layer));
         if (profile->is_last_run) KILN_TRY(count_work(profile, step, layer));
         if (step->merged_into) continue;
         layer->samples[profile->run] += step->seconds;

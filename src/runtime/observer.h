@@ -6,8 +6,7 @@
 
 typedef struct kiln_observer {
     bool times_steps;
-    bool
-        keeps_results; /* No memory is reused within a plan, so its slots can be read afterwards. */
+    bool keeps_results; /* A plan reuses no memory, so its slots can be read afterwards. */
     /* Called after each plan is executed or enqueued, while the session is entered. */
     kiln_error *(*after_plan)(void *user, kiln_session *session, const kiln_plan *plan,
                               const kiln_bindings *bindings);

@@ -30,11 +30,6 @@ static void touch_in_step(kiln_slot *slot, const kiln_step *step, int index) {
     touch(slot, step->loop_last->index);
 }
 
-static int running_index(const kiln_step *step) {
-    while (step->merged_into) step = step->merged_into;
-    return step->index;
-}
-
 void kiln_plan_find_lifetimes(kiln_plan *plan) {
     for (size_t i = 0; i < plan->steps.count; i++) plan->steps.at[i]->index = (int)i;
     for (size_t i = 0; i < plan->slots.count; i++) {
@@ -42,7 +37,7 @@ void kiln_plan_find_lifetimes(kiln_plan *plan) {
     }
     for (size_t s = 0; s < plan->steps.count; s++) {
         const kiln_step *step = plan->steps.at[s];
-        int index = running_index(step);
+        int index = kiln_running_step(step)->index;
         for (int i = 0; i < step->node->input_count; i++)
             touch_in_step(step->inputs[i], step, index);
         for (int i = 0; i < step->node->output_count; i++)
@@ -71,7 +66,7 @@ static size_t list_blocks(const kiln_plan *plan, block *blocks) {
     }
     for (size_t i = 0; i < plan->steps.count; i++) {
         kiln_step *step = plan->steps.at[i];
-        int index = running_index(step);
+        int index = kiln_running_step(step)->index;
         if (!step->scratch_size) continue;
         blocks[count++] = (block){step->scratch_size, index, index, &step->scratch_offset};
     }

@@ -24,6 +24,11 @@ void kiln_slot_embed(kiln_slot *part, kiln_slot *whole, size_t offset, int64_t p
     part->pitch = pitch;
 }
 
+const kiln_step *kiln_running_step(const kiln_step *step) {
+    while (step->merged_into) step = step->merged_into;
+    return step;
+}
+
 kiln_error *kiln_step_call(kiln_plan *plan, const kiln_step *step, kiln_call *out_call) {
     const kiln_node *node = step->node;
     kiln_view *inputs = KILN_NEW(&plan->memory, kiln_view, (size_t)node->input_count);

@@ -90,6 +90,9 @@ void *kiln_slot_address(const kiln_slot *slot, const kiln_bindings *bindings);
  * the pitch, and that no view of `part` exists unless the pitch is 0. */
 void kiln_slot_embed(kiln_slot *part, kiln_slot *whole, size_t offset, int64_t pitch);
 
+/* The step whose kernel does `step`'s work: itself, unless it is merged. */
+const kiln_step *kiln_running_step(const kiln_step *step);
+
 /* The step's attributes and operands, with the data that planning knows. `out_call` lives in the
  * plan's memory; its views may be filled with addresses and passed to the reference kernel. */
 KILN_MUST_USE kiln_error *kiln_step_call(kiln_plan *plan, const kiln_step *step,

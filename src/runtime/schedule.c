@@ -27,8 +27,8 @@ static kiln_role role_of(const scheduler *s, const kiln_node *node) {
     return (kiln_role)s->schedule->roles[node->id];
 }
 
-static bool is_planned(const scheduler *s, const kiln_value *value) {
-    return value->producer && kiln_role_is_planned(role_of(s, value->producer));
+static bool is_planned(const scheduler *s, const kiln_node *node) {
+    return kiln_role_is_planned(role_of(s, node));
 }
 
 static void give_register(scheduler *s, const kiln_value *value) {
@@ -47,7 +47,7 @@ static void wait_for_inputs(const scheduler *s, const kiln_region *region, const
         const kiln_value *input = node->inputs[i];
         if (!input || !input->producer || input->region != region) continue;
         const node_state *source = &s->nodes[input->producer->id];
-        bool is_key = kiln_is_planned_input(node, i) && !is_planned(s, input);
+        bool is_key = kiln_is_planned_input(node, i) && !is_planned(s, input->producer);
         raise_to(&state->stage, is_key ? source->host_stage : source->stage);
         raise_to(&state->host_stage, source->host_stage);
     }
@@ -93,10 +93,11 @@ static kiln_error *gather_inputs(scheduler *s, kiln_segment *segment) {
         for (int i = 0; i < node->input_count; i++) {
             const kiln_value *input = node->inputs[i];
             if (!input || input->weight) continue;
-            if (input->producer && s->nodes[input->producer->id].segment == segment) continue;
-            if (input->producer && is_planned(s, input)) {
-                s->nodes[input->producer->id].segment = segment;
-                KILN_TRY_PUSH(&s->schedule->arena, &segment->nodes, input->producer);
+            const kiln_node *producer = input->producer;
+            if (producer && s->nodes[producer->id].segment == segment) continue;
+            if (producer && is_planned(s, producer)) {
+                s->nodes[producer->id].segment = segment;
+                KILN_TRY_PUSH(&s->schedule->arena, &segment->nodes, producer);
             } else {
                 KILN_TRY(note_entering(s, segment, node, i));
             }

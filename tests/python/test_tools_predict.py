@@ -180,3 +180,18 @@ def test_files_that_hold_no_labels(tmp_path, content):
     (tmp_path / "labels").write_bytes(content)
     with pytest.raises(FileError, match="labels'"):
         read_labels(tmp_path / "labels")
+
+
+def test_a_json_file_is_never_taken_for_lines(tmp_path):
+    (tmp_path / "labels.json").write_text('// exported\n["tench"]')
+    with pytest.raises(FileError, match="line 1"):
+        read_labels(str(tmp_path / "labels.json"))
+
+
+@pytest.mark.parametrize(("classes", "names", "label"), [(1001, 1000, "n6"), (1000, 1001, "n8")])
+def test_a_background_class_shifts_names_in_any_order(predict, tmp_path, classes, names, label):
+    listed = {str(index): f"n{index}" for index in range(names)}
+    (tmp_path / "config.json").write_text(json.dumps({"id2label": listed}, sort_keys=True))
+    model = constant_outputs([1, 3, 8, 8], y=np.eye(1, classes, 7))
+    ((best, *_),) = predict(model, {"a.png": Image.new("RGB", (8, 8))}, "--labels=config.json")
+    assert (best["class"], best["label"]) == (7, label)

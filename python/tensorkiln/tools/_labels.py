@@ -21,7 +21,8 @@ _LABEL_MAP_ITEM = re.compile(r"\bitem\s*:?\s*\{([^{}]*)")
 def read_labels(path: str) -> Labels:
     """Takes a name on each line, numbered or not; JSON; or a TensorFlow label map."""
     try:
-        labels = _parse(Path(path).read_text("utf-8-sig").rstrip())
+        text = Path(path).read_text("utf-8-sig").rstrip()
+        labels = _parse(text, is_json=Path(path).suffix.lower() == ".json")
     except UnicodeDecodeError:
         raise FileError(f"'{path}' is not UTF-8 text: save it as UTF-8") from None
     except OSError as error:
@@ -41,8 +42,8 @@ def labels_in_metadata(metadata: Mapping[str, str]) -> Labels:
         return {}
 
 
-def _parse(text: str) -> Labels:
-    if text.lstrip().startswith(("[", "{")):
+def _parse(text: str, is_json: bool) -> Labels:
+    if is_json or text.lstrip().startswith(("[", "{")):
         is_python = re.match(r"\s*(\{\s*\d|\[\s*')", text)
         return _from_collection(ast.literal_eval(text) if is_python else json.loads(text))
     if items := _LABEL_MAP_ITEM.findall(text):

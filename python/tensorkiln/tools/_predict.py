@@ -75,19 +75,23 @@ class Predictor:
         first = self.labels.get(0, "background")
         if self.head is _heads.tensorflow_detections and not _BACKGROUND.search(first):
             say(f"notice: this detector counts its classes from 1, so '{first}' is class 1")
-            self.labels = {index + 1: name for index, name in self.labels.items()}
+            self._shift_labels(1)
         shape = self.engine.outputs[0].shape
         count = math.prod(size or 0 for size in shape[1:] or shape)
         if self.head is not _heads.classes or not self.labels or count in (0, len(self.labels)):
             return
         if (count, len(self.labels)) == (1001, 1000):
-            self.labels = dict(enumerate(["background", *self.labels.values()]))
+            self._shift_labels(1 - min(self.labels))
+            self.labels[0] = "background"
         elif (count, len(self.labels)) == (1000, 1001):
-            self.labels = dict(enumerate(list(self.labels.values())[1:]))
+            self._shift_labels(-1 - min(self.labels))
         elif path:
             raise FileError(
                 f"'{path}' has {len(self.labels)} names for the model's {count} classes"
             )
+
+    def _shift_labels(self, step: int) -> None:
+        self.labels = {index + step: name for index, name in self.labels.items()}
 
     def _mention_idle_flags(self, options: argparse.Namespace) -> None:
         idle: dict[Head, tuple[str, ...]] = {
