@@ -366,6 +366,24 @@ def test_a_cuda_context_of_the_script_s_own(gpu):
         cuda("cuCtxPopCurrent_v2", ctypes.byref(current))
 
 
+def test_hooks_have_no_effect_and_bindings_describe_their_format():
+    class Monitor(trt.IProgressMonitor):
+        def __init__(self):
+            trt.IProgressMonitor.__init__(self)
+
+    t = Trial()
+    assert not t.builder.is_network_supported(t.network, t.config)
+    assert trt.OnnxParser(t.network, t.log).parse(onnx_model().SerializeToString())
+    t.config.progress_monitor, t.config.engine_capability = Monitor(), trt.EngineCapability.DEFAULT
+    assert t.log.warnings == ["progress_monitor has no effect in Kiln"]
+    assert t.builder.is_network_supported(t.network, t.config)
+    engine = t.build()
+    assert isinstance(engine, trt.tensorrt.ICudaEngine)
+    assert engine.get_tensor_bytes_per_component("input_1:0") == 4
+    assert engine.get_binding_components_per_element(0) == 1
+    assert engine.get_binding_vectorized_dim(0) == -1
+
+
 def test_mistakes_are_logged_with_the_way_out():
     t = Trial()
     parser = trt.OnnxParser(t.network, t.log)

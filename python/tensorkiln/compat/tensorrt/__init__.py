@@ -6,6 +6,8 @@ docs/tensorrt.md says what works, what has no effect and what is refused.
 """
 
 # ruff: noqa: F401 (every import is the module's interface)
+import sys as _sys
+
 from ._arithmetic import (
     IActivationLayer,
     IAttention,
@@ -56,6 +58,7 @@ from ._enums import (
     DataType,
     DeviceType,
     ElementWiseOperation,
+    EngineCapability,
     ErrorCode,
     ExecutionContextAllocationStrategy,
     FillOperation,
@@ -93,11 +96,19 @@ from ._enums import (
     TensorIOMode,
     TensorLocation,
     TensorRTPhase,
+    TilingOptimizationLevel,
     TopKOperation,
     TripLimit,
     UffInputOrder,
     UnaryOperation,
     WeightsRole,
+)
+from ._hooks import (
+    IAlgorithmSelector,
+    IErrorRecorder,
+    IGpuAllocator,
+    IGpuAsyncAllocator,
+    IProgressMonitor,
 )
 from ._indexing import (
     IGatherLayer,
@@ -162,6 +173,9 @@ from ._values import (
 __version__ = "10.16.0.0+kiln"
 
 float32, float16, int8, int32, bool, uint8, fp8, bfloat16, int64, int4, fp4 = list(DataType)
+
+# Scripts copy names such as trt.tensorrt.ITensor from what TensorRT prints.
+tensorrt = _sys.modules[__name__]
 
 
 def __getattr__(name: str) -> object:

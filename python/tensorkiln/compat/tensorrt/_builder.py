@@ -53,7 +53,7 @@ def _setting(name: str) -> property:
 
 
 class Builder(Reporter):
-    num_DLA_cores = 0
+    num_DLA_cores = max_DLA_batch_size = 0
     platform_has_fast_fp16 = platform_has_fast_int8 = True
     platform_has_tf32 = False
     max_threads, gpu_allocator, error_recorder = Inert(1), Inert(None), Inert(None)
@@ -87,6 +87,12 @@ class Builder(Reporter):
 
     def create_optimization_profile(self) -> IOptimizationProfile:
         return IOptimizationProfile(self.logger)
+
+    @logs_failure(False)
+    def is_network_supported(self, network: INetworkDefinition, config: IBuilderConfig) -> bool:
+        """Takes as long as a build."""
+        _Build(network, config).run()
+        return True
 
     @logs_failure(None)
     def build_cuda_engine(self, network: INetworkDefinition) -> ICudaEngine | None:

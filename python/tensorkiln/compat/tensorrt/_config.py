@@ -10,11 +10,13 @@ from ._calibration import IInt8Calibrator
 from ._enums import (
     BuilderFlag,
     DeviceType,
+    EngineCapability,
     HardwareCompatibilityLevel,
     MemoryPoolType,
     PreviewFeature,
     ProfilingVerbosity,
     QuantizationFlag,
+    TilingOptimizationLevel,
 )
 from ._logger import ILogger, Inert, Reporter, logs_failure
 from ._values import Dims, IHostMemory, Scoped
@@ -73,7 +75,8 @@ class IBuilderConfig(Reporter):
     avg_timing_iterations, min_timing_iterations = Inert(1), Inert(1)
     DLA_core, max_aux_streams, max_num_tactics = Inert(-1), Inert(-1), Inert(-1)
     hardware_compatibility_level = Inert(HardwareCompatibilityLevel.NONE)
-    engine_capability, tiling_optimization_level = Inert(None), Inert(None)
+    engine_capability = Inert(EngineCapability.STANDARD)
+    tiling_optimization_level = Inert(TilingOptimizationLevel.NONE)
     progress_monitor, algorithm_selector, profile_stream = Inert(None), Inert(None), Inert(0)
 
     def __init__(self, logger: ILogger) -> None:

@@ -17,6 +17,7 @@ from . import _device
 from ._context import IExecutionContext
 from ._enums import (
     DataType,
+    EngineCapability,
     ExecutionContextAllocationStrategy,
     LayerInformationFormat,
     ProfilingVerbosity,
@@ -49,6 +50,7 @@ class ICudaEngine(Reporter):
     """Inputs come first. Each profile after the first repeats all bindings."""
 
     profiling_verbosity = ProfilingVerbosity.DETAILED
+    engine_capability = EngineCapability.STANDARD
     num_aux_streams = streamable_weights_size = 0
     weight_streaming_budget_v2 = Inert(0)
 
@@ -128,6 +130,17 @@ class ICudaEngine(Reporter):
     def get_tensor_format_desc(self, name: int | str, profile_index: int = 0) -> str:
         return f"Row major linear {data_type(self._codes[self._find(name)]).name}"
 
+    def get_tensor_vectorized_dim(self, name: int | str, profile_index: int = 0) -> int:
+        self._find(name)
+        return -1
+
+    def get_tensor_components_per_element(self, name: int | str, profile_index: int = 0) -> int:
+        self._find(name)
+        return 1
+
+    def get_tensor_bytes_per_component(self, name: str, profile_index: int = 0) -> int:
+        return int(self.get_tensor_dtype(name).itemsize)
+
     def get_tensor_location(self, name: int | str) -> TensorLocation:
         return TensorLocation.HOST if self.is_shape_inference_io(name) else TensorLocation.DEVICE
 
@@ -159,6 +172,9 @@ class ICudaEngine(Reporter):
     def get_binding_dtype(self, binding: int | str) -> DataType:
         return self._binding_type(self._find(binding), True)
 
+    def get_binding_bytes_per_component(self, binding: int | str) -> int:
+        return int(self.get_binding_dtype(binding).itemsize)
+
     def get_profile_shape(self, profile_index: int, binding: int | str) -> list[Dims]:
         return self.get_tensor_profile_shape(binding, profile_index)
 
@@ -168,6 +184,8 @@ class ICudaEngine(Reporter):
     get_binding_shape = get_tensor_shape
     get_binding_format = get_tensor_format
     get_binding_format_desc = get_tensor_format_desc
+    get_binding_vectorized_dim = get_tensor_vectorized_dim
+    get_binding_components_per_element = get_tensor_components_per_element
     get_location = get_tensor_location
     get_profile_shape_input = get_tensor_profile_values
     is_shape_binding = is_shape_inference_io

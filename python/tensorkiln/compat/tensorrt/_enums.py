@@ -63,6 +63,15 @@ class TacticSource(Choice):
     CUBLAS, CUBLAS_LT, CUDNN, EDGE_MASK_CONVOLUTIONS, JIT_CONVOLUTIONS = range(5)
 
 
+class EngineCapability(Choice):
+    STANDARD, SAFETY, DLA_STANDALONE = range(3)
+    DEFAULT, SAFE_GPU, SAFE_DLA = range(3)
+
+
+class TilingOptimizationLevel(Choice):
+    NONE, FAST, MODERATE, FULL = range(4)
+
+
 class HardwareCompatibilityLevel(Choice):
     NONE, AMPERE_PLUS, SAME_COMPUTE_CAPABILITY = range(3)
 
