@@ -84,22 +84,26 @@ typedef struct group {
 static const group groups[] = {
     {"explicitBatch explicitPrecision stronglyTyped noTF32 precisionConstraints directIO threads "
      "useCudaGraph separateProfileRun includeDataTransfers profilingVerbosity versionCompatible vc "
-     "hardwareCompatibilityLevel",
+     "hardwareCompatibilityLevel strictTypes",
      "it always works that way"},
     {"timeDeserialize timeRefit", "loading and refitting are always timed"},
-    {"timingCacheFile noBuilderCache noCompilationCache",
+    {"timingCacheFile noBuilderCache noCompilationCache errorOnTimingCacheMiss",
      "it keeps timings and kernels on disk by itself"},
     {"avgTiming minTiming heuristic tacticSources maxTactics tilingOptimizationLevel "
-     "tuneBuildRoutes",
+     "l2LimitForTiling tuneBuildRoutes",
      "only --builderOptimizationLevel steers its tuning"},
-    {"minShapesCalib optShapesCalib maxShapesCalib", "--calib reads a finished cache"},
+    {"minShapesCalib optShapesCalib maxShapesCalib calibProfile", "--calib reads a finished cache"},
     {"useDLACore allowGPUFallback", "it does not use a DLA"},
     {"fp8 int4 sparsity weightless stripWeights allowWeightStreaming weightStreamingBudget preview "
      "nvtxMode useSpinWait noSpinWait noCudaGraph useManagedMemory persistentCacheRatio "
-     "maxAuxStreams excludeLeanRuntime useRuntime allocationStrategy",
+     "maxAuxStreams excludeLeanRuntime useRuntime allocationStrategy "
+     "stripAllWeights pluginInstanceNorm pi leanDLLPath tempdir tempfileControls asyncFileReader "
+     "monitorMemory dumpOptimizationProfile setPluginsToSerialize ignoreParsedPluginLibs",
      "it has no such choice"},
     {"deploy model", "Kiln does not read Caffe models; convert it to ONNX", true},
-    {"safe", "Kiln has no safety-certified runtime", true},
+    {"layerDeviceTypes buildDLAStandalone", "Kiln does not use a DLA", true},
+    {"runtimePlatform", "Kiln runs on Linux only", true},
+    {"safe consistency restricted", "Kiln has no safety-certified runtime", true},
     {"getPlanVersionOnly", "`kiln inspect ENGINE` describes an engine", true},
     {"accuracyThreshold", "use --atol and --rtol, or `kiln verify`", true},
 };

@@ -150,7 +150,17 @@ static kiln_error *check_coverage(const kiln_guard *guard, const kiln_precisions
         if (kiln_map_get(&precisions->ranges, site->name, strlen(site->name))) continue;
         if (!missing++) example = site->name;
     }
-    if (!missing || precisions->default_range > 0) return NULL;
+    if (!missing) return NULL;
+    if (precisions->default_range > 0) {
+        kiln_graph *graph = guard->engine->contents.graph;
+        KILN_TRY(kiln_graph_add_fact(graph, "invented_ranges",
+                                     "%zu of %zu INT8 ranges are invented, so this engine is for "
+                                     "timing only; calibrate it to get right results",
+                                     missing, needed));
+        kiln_logf(&guard->engine->log, KILN_LOG_NOTICE, "%s",
+                  kiln_graph_fact(graph, "invented_ranges"));
+        return NULL;
+    }
     if (missing == needed) {
         return kiln_errorf(
             KILN_INVALID_ARGUMENT,

@@ -213,6 +213,7 @@ kiln_error *kiln_survey_print(kiln_survey *survey, bool in_detail, kiln_text *ou
     print_paragraph(out, "Preprocess", kiln_graph_fact(subject->graph, "preprocess"));
     print_paragraph(out, "Rebatching", kiln_graph_fact(subject->graph, "rebatching"));
     print_paragraph(out, "Detector", kiln_graph_fact(subject->graph, "detector"));
+    print_paragraph(out, "Warning", kiln_graph_fact(subject->graph, "invented_ranges"));
     print_paragraph(out, "Raised", kiln_graph_fact(subject->graph, "raised"));
     print_paragraph(out, "Accuracy", kiln_graph_fact(subject->graph, "accuracy"));
     print_paragraph(out, "Problem", subject->problem);

@@ -154,8 +154,15 @@ def test_shape_tensors_and_indices(trtexec, tmp_path):
     assert_close(exported(tmp_path / "y.json"), np.full((2, 3), 4, np.float32))
 
 
-def test_int8_needs_no_calibration_for_timing(trtexec):
-    assert "int8" in trtexec("--best", "--skipInference").stdout
+def test_int8_with_no_calibration_is_marked_as_for_timing_only(trtexec, kiln, tmp_path):
+    done = trtexec("--best", "--skipInference", "--saveEngine=e")
+    assert "int8" in done.stdout and "for timing only" in done.stderr
+    assert "are invented" in kiln("inspect", tmp_path / "e").stdout
+
+
+def test_flags_for_what_kiln_lacks_say_so(trtexec):
+    said = trtexec("--strictTypes", "--tempdir=x", "--monitorMemory", "--skipInference").stderr
+    assert said.count("has no effect in Kiln") == 3
 
 
 def test_a_link_named_trtexec(tmp_path):
