@@ -1,5 +1,9 @@
 #include "api/build_samples.h"
 
+#include <math.h>
+
+#include "base/element.h"
+
 kiln_view kiln_tensor_view(const kiln_tensor *tensor) {
     kiln_view view = {tensor->dtype, {tensor->rank}, tensor->data};
     for (int axis = 0; axis < tensor->rank; axis++) view.shape.dims[axis] = tensor->shape[axis];
@@ -17,7 +21,7 @@ static const kiln_type *input_type(const kiln_sample_reader *r, size_t index) {
     return &r->engine->contents.graph->main->params.at[index]->type;
 }
 
-/* An open axis counts samples if each output starts with it too. */
+/* An open axis may count samples if each output starts with it too. */
 static bool starts_with_batch(const kiln_sample_reader *r, const kiln_type *type) {
     if (!type->rank) return false;
     if (kiln_dim_is_constant(type->dims[0])) return type->dims[0].value == 1;
@@ -57,6 +61,75 @@ static int64_t shared_batch(const kiln_sample_reader *r) {
     return has_matrix ? rows : 0;
 }
 
+static void set_rows(const kiln_sample_reader *r, int64_t rows) {
+    for (size_t i = 0; i < r->count; i++) *(int64_t *)r->tensors[i].shape = rows;
+}
+
+/* Moves tensors of one row by so many rows. */
+static void move_rows(const kiln_sample_reader *r, int64_t rows) {
+    for (kiln_tensor *tensor = r->tensors; tensor < r->tensors + r->count; tensor++) {
+        kiln_view row = kiln_tensor_view(tensor);
+        if (!tensor->rank || !row.data) continue;
+        tensor->data = (char *)row.data + rows * (int64_t)kiln_view_size(&row);
+    }
+}
+
+/* True if `half` is, but for rounding, the first or second half of `whole`. Empty ones prove
+ * nothing. */
+static bool is_half_of(const kiln_tensor *half, const kiln_tensor *whole, int64_t which) {
+    kiln_view part = kiln_tensor_view(half), all = kiln_tensor_view(whole);
+    int64_t count = kiln_shape_count(&part.shape);
+    if (!count || kiln_shape_count(&all.shape) != 2 * count) return false;
+    double error = 0, size = 0;
+    for (int64_t i = 0; i < count; i++) {
+        double own = kiln_load_float(part.dtype, part.data, i);
+        double other = kiln_load_float(all.dtype, all.data, which * count + i);
+        error += own == other ? 0 : (own - other) * (own - other);
+        size += isfinite(own) ? own * own : 0;
+    }
+    return error <= 1e-6 * size;
+}
+
+/* Runs the first two rows together and apart. A sequence whose time comes first looks like a batch,
+ * but its rows depend on each other. */
+static kiln_error *compare_rows(const kiln_sample_reader *r, kiln_context *pair,
+                                kiln_context *single, bool *out_agree) {
+    set_rows(r, 2);
+    kiln_error *error = kiln_context_run(pair, NULL, r->tensors, r->count);
+    set_rows(r, 1);
+    *out_agree = true;
+    for (int64_t row = 0; row < 2 && !error; row++) {
+        move_rows(r, row);
+        error = kiln_context_run(single, NULL, r->tensors, r->count);
+        for (size_t i = 0; i < r->output_count && !error; i++) {
+            *out_agree &= is_half_of(kiln_context_output(single, i), kiln_context_output(pair, i), row);
+        }
+        move_rows(r, -row);
+    }
+    return error;
+}
+
+static bool takes_one_row_only(const kiln_sample_reader *r) {
+    for (size_t i = 0; i < r->count; i++) {
+        if (r->tensors[i].rank && kiln_dim_is(input_type(r, i)->dims[0], 1)) return true;
+    }
+    return false;
+}
+
+static kiln_error *judge_rows(kiln_sample_reader *r) {
+    kiln_context *pair = NULL, *single = NULL;
+    bool agree = false;
+    kiln_error *error = kiln_context_create(r->engine, &pair);
+    if (!error) error = kiln_context_create(r->engine, &single);
+    if (!error) error = compare_rows(r, pair, single, &agree);
+    kiln_context_destroy(pair);
+    kiln_context_destroy(single);
+    r->rows_are = agree && !error ? KILN_ROWS_SAMPLES : KILN_ROWS_LINKED;
+    if (kiln_error_status(error) == KILN_OUT_OF_MEMORY) return error;
+    kiln_error_free(error); /* The model needs more rows, or the run of the whole reports it. */
+    return NULL;
+}
+
 static kiln_error *take_tensors(kiln_sample_reader *r, const kiln_tensor *given) {
     r->tensors = KILN_NEW(&r->arena, kiln_tensor, r->count);
     if (!r->tensors) return kiln_out_of_memory();
@@ -70,22 +143,17 @@ static kiln_error *take_tensors(kiln_sample_reader *r, const kiln_tensor *given)
     }
     int64_t rows = shared_batch(r);
     if (rows < 2) return NULL;
-    r->rows_left = rows - 1;
-    for (size_t i = 0; i < r->count; i++) *(int64_t *)r->tensors[i].shape = 1;
+    if (takes_one_row_only(r)) r->rows_are = KILN_ROWS_SAMPLES;
+    if (r->rows_are == KILN_ROWS_UNTRIED) KILN_TRY(judge_rows(r));
+    r->rows_left = r->rows_are == KILN_ROWS_SAMPLES ? rows - 1 : 0;
+    set_rows(r, rows - r->rows_left);
     return NULL;
-}
-
-static void move_to_next_row(kiln_sample_reader *r) {
-    r->rows_left--;
-    for (kiln_tensor *tensor = r->tensors; tensor < r->tensors + r->count; tensor++) {
-        kiln_view row = kiln_tensor_view(tensor);
-        if (tensor->rank && row.data) tensor->data = (char *)row.data + kiln_view_size(&row);
-    }
 }
 
 kiln_error *kiln_read_sample(kiln_sample_reader *r) {
     if (r->rows_left) {
-        move_to_next_row(r);
+        r->rows_left--;
+        move_rows(r, 1);
         return NULL;
     }
     kiln_arena_free(&r->arena);

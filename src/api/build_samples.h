@@ -8,13 +8,14 @@
 /* Set the first three fields, and leave the rest zero. */
 typedef struct kiln_sample_reader {
     const kiln_build_options *options;
-    const kiln_engine *engine;
+    kiln_engine *engine;
     size_t output_count; /* How many of the engine's outputs are the model's own. */
     kiln_arena arena;    /* The caller frees it. */
     kiln_tensor *tensors;
     size_t count;
     size_t given_count; /* How often the caller has given tensors. */
     int64_t rows_left;  /* Of the batch that `tensors` are one row of. */
+    enum { KILN_ROWS_UNTRIED, KILN_ROWS_SAMPLES, KILN_ROWS_LINKED } rows_are;
 } kiln_sample_reader;
 
 /* Puts the next sample in the reader's `tensors` and `count`; `tensors` is NULL after the last. A

@@ -70,7 +70,8 @@ def masked(g, scores, k):
     seen = either_order(g, "And", seen, unpadded(g, k)) if kind == "both" else seen
     seen = g.add("Expand", seen, g.add("Shape", scores)) if g.chance(0.2) else seen
     lowest = float(np.finfo(np.float16 if g.dtype == np.float16 else np.float32).min)
-    fill = g.pick(-np.inf, lowest, -1e4, max(lowest, -1e9))
+    # The judge computes in float32, where 1e9 absorbs a score. In float64 it does not.
+    fill = g.pick(-np.inf, lowest, -1e4, -1e9 if g.dtype == np.float32 else lowest)
     if g.chance(0.2):
         return g.add("Where", g.add("Not", seen), fill, scores)
     if g.chance(0.3):
