@@ -41,16 +41,18 @@ typedef struct moments {
     kiln_norm_attrs attrs;
 } moments;
 
-/* mean((x - mean(x))^2), mean(x^2) - mean(x)^2, or mean(x^2). */
+/* mean(y^2) or mean(y^2) - mean(y)^2, where y is x or x - mean(x). */
 static bool read_variance(const kiln_value *variance, moments *out) {
     kiln_ints *axes = &out->attrs.axes;
     const kiln_node *relu = kiln_producer_if_fn(variance, KILN_FN_RELU);
     if (relu) variance = relu->inputs[0];
     const kiln_node *sub = kiln_producer_if_fn(variance, KILN_FN_SUB);
     out->x = squared(reduced(sub ? sub->inputs[0] : variance, KILN_REDUCE_MEAN, axes));
-    if (sub) return is_reduction_of(squared(sub->inputs[1]), KILN_REDUCE_MEAN, out->x, axes);
+    if (sub && !is_reduction_of(squared(sub->inputs[1]), KILN_REDUCE_MEAN, out->x, axes)) {
+        return false;
+    }
     kiln_value *source = lessened_by(out->x, KILN_REDUCE_MEAN, axes);
-    out->attrs.rms = !source;
+    out->attrs.rms = !sub && !source;
     if (source) out->x = source;
     return out->x != NULL;
 }

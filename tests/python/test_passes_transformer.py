@@ -37,6 +37,14 @@ def flax_layer_norm(net, x):
     return net.Mul(net.Sub(x, average), factor)
 
 
+def keras_layer_norm(net, x):
+    centred = net.Sub(x, mean(net, x))
+    rest = mean(net, centred)
+    variance = net.Max(net.Sub(mean(net, net.Mul(centred, centred)), net.Mul(rest, rest)), 0.0)
+    factor = net.Mul(net.Pow(net.Add(variance, 1e-3), -0.5), random(WIDTH))
+    return net.Add(net.Mul(centred, factor), random(WIDTH, seed=1))
+
+
 def rms_norm(net, x, numerator=None):
     squares = net.Div(net.ReduceSum(net.Pow(x, 2.0), [-1]), float(WIDTH))
     return net.Mul(
@@ -45,7 +53,7 @@ def rms_norm(net, x, numerator=None):
 
 
 @pytest.mark.parametrize(
-    "norm", [torch_layer_norm, tensorflow_layer_norm, flax_layer_norm, rms_norm]
+    "norm", [torch_layer_norm, tensorflow_layer_norm, flax_layer_norm, keras_layer_norm, rms_norm]
 )
 def test_norm_is_recognised(norm, device):
     net = Net(x=["n", 5, WIDTH])

@@ -87,7 +87,8 @@ def spelt_norm(g, x):
     centre = mean(g, x, axes)
     top = x if kind == "rms" else g.add("Sub", x, centre)
     if kind == "moments":
-        variance = g.add("Sub", mean(g, square(g, x), axes), square(g, centre))
+        y = g.pick(x, top)
+        variance = g.add("Sub", mean(g, square(g, y), axes), square(g, mean(g, y, axes)))
         variance = g.add("Relu", variance) if g.chance() else variance
     else:
         variance = mean(g, square(g, top), axes)
