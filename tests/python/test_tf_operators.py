@@ -26,6 +26,7 @@ WHOLE = (X * 20).astype(np.int32)
 FILTER, IDS = random(3, 2, 4, 6, seed=3), ints(0, 0, 3)
 NORM = [random(4, seed=1), random(4, seed=2), random(4, seed=3), np.abs(random(4, seed=4))]
 BOXES, SCORES = corners(30), np.round(np.abs(random(30)), 1)
+FILTERS = "lanczos1 lanczos3 lanczos5 gaussian box triangle keyscubic mitchellcubic"
 UNARY = """Abs Acos Asin Asinh Atan Atanh Ceil Cos Cosh Elu Erf Erfc Exp Expm1 Floor Inv IsFinite
 LeakyRelu Lgamma Log Log1p Neg Reciprocal Relu Relu6 Rint Round Rsqrt Selu Sigmoid Sign Sin Sinh
 Softplus Softsign Sqrt Square Tan Tanh Softmax LogSoftmax L2Loss ZerosLike OnesLike"""
@@ -351,6 +352,32 @@ CASES = {
         ],
         IMAGE,
     ),
+    "resizes by area": (
+        lambda x: [
+            raw.ResizeArea(images=x, size=size, align_corners=align)
+            for size in ([21, 13], [1, 5], [4, 3])
+            for align in (False, True)
+        ],
+        IMAGE,
+    ),
+    "filtered resizes": (
+        lambda x: [
+            tf.image.resize(x, [4, 13], "bilinear", antialias=True),
+            *(
+                raw.ScaleAndTranslate(
+                    images=x,
+                    size=[6, 15],
+                    scale=[0.43, 1.7],
+                    translation=[0.8, -0.3],
+                    kernel_type=kind,
+                    antialias=antialias,
+                )
+                for kind in FILTERS.split()
+                for antialias in (False, True)
+            ),
+        ],
+        IMAGE,
+    ),
     "crops": (
         lambda x, boxes: [
             tf.image.crop_and_resize(x, boxes, [1, 0, 1], [4, 3], method, 0.5)
@@ -358,6 +385,13 @@ CASES = {
         ],
         IMAGE,
         corners(3, seed=3),
+    ),
+    "suppression spelled as loops": (
+        lambda boxes, scores: list(
+            tf.image.non_max_suppression_padded(boxes, scores, 12, 0.4, 0.2, True)
+        ),
+        BOXES,
+        SCORES,
     ),
     "top k with ties": (lambda x: list(tf.math.top_k(x, 7)), SCORES),
     "suppression with ties": (

@@ -18,7 +18,7 @@ static int rank_demanded_by(const kiln_tf_node *user) {
                    {"MaxPool", 4},
                    {"AvgPool", 4},
                    {"ResizeBilinear", 4},
-                   {"ResizeBicubic", 4},
+                   {"ResizeBicubic", 4}, {"ResizeArea", 4}, {"ScaleAndTranslate", 4},
                    {"ResizeNearestNeighbor", 4},
                    {"CropAndResize", 4},
                    {"LRN", 4},
