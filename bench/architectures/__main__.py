@@ -1,10 +1,11 @@
-"""Checks small exports of many architectures against ONNX Runtime, at several shapes each.
+"""Checks small exports of many architectures, at several shapes each.
 
     python -m bench.architectures --exporter dynamo --export transformer vision idioms
+    python -m bench.architectures --exporter saved_model --export keras
     python -m bench.architectures
 
-Exporting needs PyTorch. The check takes every export that the folder holds. An export that ONNX
-Runtime cannot run at a shape is not judged there.
+Exporting needs PyTorch and timm, or TensorFlow and tf2onnx. The check takes every export that the
+folder holds. TensorFlow judges SavedModels, and ONNX Runtime the rest, where it can run them.
 """
 
 import argparse
@@ -15,22 +16,30 @@ import tempfile
 import warnings
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import tensorkiln
 
-from ..onnx_peer import TOLERANCES, Feed, Peer, error_of
+from ..onnx_peer import TOLERANCES, Peer, error_of
 
+TORCH_EXPORTERS = ("script", "script14", "dynamo", "dynamo23")
+KERAS_EXPORTERS = ("saved_model", "tf2onnx")
 FAMILIES = ("transformer", "vision", "idioms", "keras")
 # What is left of these shows whether attention and norms were recognised.
 TELLING = ("Attention", "Softmax", "Norm", "Reduce", "Transpose")
 
 
-def save_runs(folder: Path, feeds: list[Feed]) -> None:
-    peer = Peer(folder / "model.onnx")
-    for index, feed in enumerate(feeds):
-        feed = {name: feed[name] for name in peer.inputs}
+def model_in(folder: Path) -> Path:
+    return folder / ("saved_model" if (folder / "saved_model").exists() else "model.onnx")
+
+
+def save_runs(folder: Path, subject: Any) -> None:
+    model = model_in(folder)
+    peer = subject if model.is_dir() else Peer(model)
+    for index, given in enumerate(subject.feeds):
+        feed = {name: np.asarray(given[name]) for name in getattr(peer, "inputs", given)}
         try:
             outputs = peer.run(feed)
         except Exception:  # Its errors share no narrower base class.
@@ -42,9 +51,8 @@ def save_runs(folder: Path, feeds: list[Feed]) -> None:
 
 
 def export(family: str, options: argparse.Namespace) -> None:
-    exporter = "tf2onnx" if family == "keras" else options.exporter
     for name, make in importlib.import_module(f"{__package__}.{family}").SUBJECTS.items():
-        folder = options.folder / f"{name}.{exporter}"
+        folder = options.folder / f"{name}.{options.exporter}"
         if folder.exists() or not re.search(options.match, name):
             continue
         with tempfile.TemporaryDirectory(dir=options.folder) as scratch:
@@ -52,8 +60,8 @@ def export(family: str, options: argparse.Namespace) -> None:
             draft.mkdir()
             try:
                 subject = make()
-                subject.export(draft / "model.onnx", exporter)
-                save_runs(draft, [{k: np.asarray(v) for k, v in f.items()} for f in subject.feeds])
+                subject.export(draft, options.exporter)
+                save_runs(draft, subject)
                 draft.rename(folder)
             except Exception as error:  # The exporters' own faults are no business of Kiln's.
                 print(f"{folder.name}: no export: {str(error).strip()[:150]!r}", flush=True)
@@ -61,7 +69,7 @@ def export(family: str, options: argparse.Namespace) -> None:
 
 def check(folder: Path, options: argparse.Namespace) -> tuple[str, str]:
     try:
-        engine = tensorkiln.build(folder / "model.onnx", options.precision, options.device)
+        engine = tensorkiln.build(model_in(folder), options.precision, options.device)
         errors = []
         for inputs in sorted(folder.glob("*.in.npz")):
             got = engine.run(dict(np.load(inputs)))
@@ -82,14 +90,14 @@ def main() -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--export", nargs="+", choices=FAMILIES, default=[], help="do this instead")
-    parser.add_argument(
-        "--exporter", default="script", choices=("script", "script14", "dynamo", "dynamo23")
-    )
+    parser.add_argument("--exporter", default="script", choices=TORCH_EXPORTERS + KERAS_EXPORTERS)
     parser.add_argument("--match", default="", help="a regular expression for names")
     parser.add_argument("--folder", type=Path, default=Path("build/architectures"))
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", default="fp32", choices=TOLERANCES)
     options = parser.parse_args()
+    if any((f == "keras") != (options.exporter in KERAS_EXPORTERS) for f in options.export):
+        parser.error(f"--exporter {' and '.join(KERAS_EXPORTERS)} are for keras, and only they")
     warnings.simplefilter("ignore")
     options.folder.mkdir(parents=True, exist_ok=True)
     for family in options.export:

@@ -66,7 +66,7 @@ class Subject:
             }
         return axes
 
-    def export(self, path: Path, exporter: str) -> None:
+    def export(self, folder: Path, exporter: str) -> None:
         axes, is_dynamo = self.open_axes(), exporter.startswith("dynamo")
         automatic = tuple(dict.fromkeys(each, torch.export.Dim.AUTO) for each in axes.values())
         with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
@@ -74,7 +74,7 @@ class Subject:
             torch.onnx.export(
                 enliven(Keywords(self.call, list(axes))),
                 tuple(self.feeds[0].values()),
-                path,
+                folder / "model.onnx",
                 input_names=list(axes),
                 dynamo=is_dynamo,
                 opset_version=EXPORTERS[exporter],
