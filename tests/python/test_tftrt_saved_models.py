@@ -94,6 +94,21 @@ def test_a_converted_model_stands_alone(tmp_path, save, make):
     )
 
 
+def test_saving_again_replaces_the_model_and_its_engine(tmp_path):
+    expected, folder = save_with_tensorflow_2(tmp_path), tmp_path / "converted"
+    shutil.copytree(tmp_path / "original", folder)
+    for mode in ("FP16", "FP32"):
+        params = trt.ConversionParams()._replace(
+            precision_mode=mode, max_batch_size=8, is_dynamic_op=True
+        )
+        converter = trt.Converter(tmp_path / "original", conversion_params=params)
+        converter.convert()
+        converter.save(folder)
+    assert len(list(folder.rglob("*.engine"))) == 1 and not list(folder.glob("draft*"))
+    model = tf.saved_model.load(folder)
+    check(model.signatures["serving_default"], expected)
+
+
 def test_a_variable_that_is_written_stays_one(tmp_path):
     model = tf.Module()
     model.weights, model.calls = tf.Variable(WEIGHTS), tf.Variable(0.0)

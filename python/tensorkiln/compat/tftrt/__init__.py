@@ -17,9 +17,21 @@ class TrtPrecisionMode:
     FP16 = "FP16"
     INT8 = "INT8"
 
+    @staticmethod
+    def supported_precision_modes() -> list[str]:
+        return ["FP32", "FP16", "INT8", "fp32", "fp16", "int8"]
+
+
+DEFAULT_TRT_MAX_WORKSPACE_SIZE_BYTES = DEFAULT_TRT_CONVERSION_PARAMS.max_workspace_size_bytes
+# As tf.experimental.tensorrt names them.
+Converter, ConversionParams = TrtGraphConverterV2, TrtConversionParams
+
 
 __all__ = [
     "DEFAULT_TRT_CONVERSION_PARAMS",
+    "DEFAULT_TRT_MAX_WORKSPACE_SIZE_BYTES",
+    "ConversionParams",
+    "Converter",
     "TrtConversionParams",
     "TrtGraphConverter",
     "TrtGraphConverterV2",

@@ -6,6 +6,7 @@ Sessions read the SavedModels of both TensorFlow 1 and 2, and both load what is 
 from __future__ import annotations
 
 import os
+import re
 import uuid
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -165,6 +166,26 @@ class FrozenSignature:
                 main_op=tf.group([*steps, self.add_initialiser()]),
             )
         builder.save()
+
+    def save_over(self, conversion: Conversion, folder: str) -> None:
+        """Replaces a model that is there, as tf.saved_model.save() does. The graph goes last."""
+        files, draft = tf.io.gfile, os.path.join(folder, f"draft-{uuid.uuid4().hex}")
+        files.makedirs(draft)
+        try:
+            self.save(conversion, draft)
+            for source, _, names in list(files.walk(draft, topdown=False)):
+                target = folder + source.removeprefix(draft)
+                files.makedirs(target)
+                for name in names:
+                    files.rename(os.path.join(source, name), os.path.join(target, name), True)
+        finally:
+            files.rmtree(draft)
+        assets, kept = os.path.join(folder, "assets"), conversion.engine_file
+        for name in files.listdir(assets) if files.isdir(assets) else ():
+            if re.fullmatch(r"kiln-[0-9a-f]{16}\.engine", name) and not (
+                kept and kept.name == name
+            ):
+                files.remove(os.path.join(assets, name))
 
     def _choose(self, signatures: Any) -> Any:
         if self.key in signatures:

@@ -26,6 +26,10 @@ class TrtConversionParams(NamedTuple):
     maximum_cached_engines: int = 1
     use_calibration: bool = True
     allow_build_at_runtime: bool = True
+    # These three were dropped after TensorFlow 2.4.
+    max_batch_size: int = 1
+    is_dynamic_op: bool = True
+    rewriter_config_template: Any = None
 
 
 DEFAULT_TRT_CONVERSION_PARAMS = TrtConversionParams()
@@ -70,11 +74,16 @@ class TrtGraphConverterV2(Converter):
             allow_build_at_runtime,
         )
         self._settings = read_settings(
-            params.precision_mode, 1, params.max_workspace_size_bytes, params.minimum_segment_size
+            params.precision_mode,
+            params.max_batch_size,
+            params.max_workspace_size_bytes,
+            params.minimum_segment_size,
         )
         folder = os.fspath(input_saved_model_dir)
         _op.require(folder, [], self._settings.precision)
         warn_of_idle(
+            is_dynamic_op=not params.is_dynamic_op,
+            rewriter_config_template=params.rewriter_config_template is not None,
             maximum_cached_engines=params.maximum_cached_engines != 1,
             dynamic_shape_profile_strategy=dynamic_shape_profile_strategy not in (None, "Range"),
         )
@@ -136,4 +145,4 @@ class TrtGraphConverterV2(Converter):
             _native.warn(
                 "options has no effect: the model is saved as one graph, with no functions to trace"
             )
-        self._signature.save(self._converted(), os.fspath(output_saved_model_dir))
+        self._signature.save_over(self._converted(), os.fspath(output_saved_model_dir))
