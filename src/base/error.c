@@ -7,10 +7,10 @@
 
 struct kiln_error {
     kiln_status status;
-    char *message;
+    kiln_text message;
 };
 
-static kiln_error out_of_memory = {KILN_OUT_OF_MEMORY, "out of memory"};
+static kiln_error out_of_memory = {KILN_OUT_OF_MEMORY, {"out of memory"}};
 
 kiln_error *(kiln_out_of_memory)(void) {
     return &out_of_memory;
@@ -23,7 +23,7 @@ kiln_error *kiln_text_to_error(kiln_text *text, kiln_status status) {
         kiln_text_free(text);
         return &out_of_memory;
     }
-    *error = (kiln_error){status, text->data};
+    *error = (kiln_error){status, *text};
     *text = (kiln_text){0};
     return error;
 }
@@ -44,7 +44,7 @@ kiln_error *kiln_error_note(kiln_error *error, const char *format, ...) {
     va_start(arguments, format);
     kiln_text_vprintf(&text, format, arguments);
     va_end(arguments);
-    kiln_text_printf(&text, ": %s", error->message);
+    kiln_text_printf(&text, ": %s", error->message.data);
     kiln_error *noted = kiln_text_to_error(&text, error->status);
     kiln_error_free(error);
     return noted;
@@ -57,10 +57,11 @@ kiln_error *kiln_error_reclassify(kiln_error *error, kiln_status status) {
 
 kiln_error *kiln_error_join(kiln_error *first, kiln_error *second) {
     if (!first || !second) return first ? first : second;
-    kiln_error *both = kiln_errorf(first->status, "%s\n%s", first->message, second->message);
-    kiln_error_free(first);
+    if (first != &out_of_memory) kiln_text_printf(&first->message, "\n%s", second->message.data);
     kiln_error_free(second);
-    return both;
+    if (!first->message.failed) return first;
+    kiln_error_free(first);
+    return &out_of_memory;
 }
 
 kiln_status kiln_error_status(const kiln_error *error) {
@@ -68,12 +69,12 @@ kiln_status kiln_error_status(const kiln_error *error) {
 }
 
 const char *kiln_error_message(const kiln_error *error) {
-    return error ? error->message : "";
+    return error ? error->message.data : "";
 }
 
 void kiln_error_free(kiln_error *error) {
     if (!error || error == &out_of_memory) return;
-    free(error->message);
+    kiln_text_free(&error->message);
     free(error);
 }
 

@@ -37,11 +37,7 @@ kiln_error *kiln_builder_take_error(kiln_builder *b) {
 
 static kiln_error *add_node(kiln_builder *b, const kiln_op_def *op, const void *attrs,
                             kiln_value *const *inputs, int input_count, kiln_value **out_values) {
-    /* A model's node becomes several, and one such as Split as many as an attribute says. */
-    enum { MADE_PER_NODE = 16, MADE_FREELY = 1 << 14 };
-    if (b->graph->node_count > MADE_FREELY) {
-        KILN_TRY(kiln_check_node_count(&b->graph->limits, b->graph->node_count / MADE_PER_NODE));
-    }
+    KILN_TRY(kiln_check_growth(&b->graph->limits, b->graph->model_nodes, b->graph->node_count));
     if (attrs) KILN_TRY(kiln_attrs_check(op, attrs));
     void *kept = kiln_attrs_copy(&b->graph->arena, op, attrs);
     if (!kept) return kiln_out_of_memory();

@@ -98,7 +98,8 @@ struct kiln_graph {
     KILN_VEC(kiln_bytes) mappings;
     uint32_t value_count, node_count, weight_count; /* Ids handed out, removed ones included. */
     kiln_limits limits;
-    uint64_t folded_bytes;                     /* Counted against those. */
+    uint64_t folded_bytes; /* Counted against those. */
+    size_t model_nodes;    /* In the model that it is imported from, with functions inlined. */
     int loops_settling, loop_passes;           /* While kiln_loop_settle() runs. */
     bool may_have_dead_nodes, has_had_regions; /* False spares a walk over the graph. */
     kiln_value *placeholder;                   /* What a failed builder returns. */

@@ -2,14 +2,28 @@
 
 #include "base/shape.h"
 
+static size_t node_limit(const kiln_limits *limits) {
+    return limits->nodes ? (size_t)limits->nodes : (size_t)1 << 22;
+}
+
 kiln_error *kiln_check_node_count(const kiln_limits *limits, size_t count) {
-    size_t limit = limits->nodes ? (size_t)limits->nodes : (size_t)1 << 22;
+    size_t limit = node_limit(limits);
     if (count <= limit) return NULL;
     return kiln_errorf(
         KILN_LIMIT_EXCEEDED,
         "with its functions and branches written out, the model has more than %zu nodes; "
         "--max-nodes raises the limit",
         limit);
+}
+
+kiln_error *kiln_check_growth(const kiln_limits *limits, size_t model_nodes, size_t made) {
+    enum { MADE_PER_NODE = 64, MADE_FREELY = 1 << 14 };
+    size_t limit = MADE_PER_NODE * model_nodes + node_limit(limits) / 4 + MADE_FREELY;
+    if (made <= limit) return NULL;
+    return kiln_errorf(KILN_LIMIT_EXCEEDED,
+                       "the model's %zu nodes turn into more than %zu as they are imported and "
+                       "optimised; --max-nodes raises the limit",
+                       model_nodes, limit);
 }
 
 kiln_error *kiln_check_nesting(const kiln_limits *limits, int depth) {

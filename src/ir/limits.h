@@ -18,6 +18,11 @@ typedef struct kiln_limits {
 
 /* Each of these fails with the flag that raises its limit. */
 KILN_MUST_USE kiln_error *kiln_check_node_count(const kiln_limits *limits, size_t count);
+/* A model's node becomes several, one such as Split as many as an attribute says, and one inside
+ * or behind control flow is imported repeatedly. `made` counts those that were dropped again too.
+ */
+KILN_MUST_USE kiln_error *kiln_check_growth(const kiln_limits *limits, size_t model_nodes,
+                                            size_t made);
 KILN_MUST_USE kiln_error *kiln_check_nesting(const kiln_limits *limits, int depth);
 KILN_MUST_USE kiln_error *kiln_check_folded(const kiln_limits *limits, uint64_t bytes);
 

@@ -51,6 +51,8 @@ static void run_on_array(fuzz_case *c, kiln_engine *engine) {
 /* Neither command line is carried out, so no path in it is opened. */
 static void try_kiln_flags(fuzz_case *c) {
     kiln_strings words = case_strings(c, WORD);
+    static const char *const no_words[] = {NULL};
+    if (!words.count) words.at = no_words;
     cli_options options = {0};
     kiln_engine *engine = NULL;
     if (succeeds(cli_parse((char *const *)words.at, (int)words.count, ~0U, &options))) {

@@ -19,7 +19,7 @@ enum {
     RANGES
 };
 /* The lowest two bits of MODE are the precision. */
-enum { UNOPTIMIZED = 4, DESCRIBES = 8, THROUGH_NETWORK = 16, OTHER_KERNELS = 32 };
+enum { UNOPTIMIZED = 4, DESCRIBES = 8, THROUGH_NETWORK = 16, OTHER_KERNELS = 32, REFITS = 64 };
 
 /* One folder serves as a SavedModel, a checkpoint and an ONNX model with external data. */
 static const char *write_files(fuzz_case *c) {
@@ -63,6 +63,16 @@ static kiln_engine *reopen(kiln_engine *built, const char *kernels) {
     return opened;
 }
 
+/* It must be able to read the recipe that it wrote. */
+static kiln_engine *refit(kiln_engine *engine) {
+    kiln_engine *refitted;
+    kiln_error *error = kiln_engine_refit(engine, NULL, 0, &refitted);
+    if (kiln_error_status(error) == KILN_INVALID_ENGINE) must_succeed(error);
+    if (!succeeds(error)) return engine;
+    kiln_engine_release(engine);
+    return refitted;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     fuzz_case c = {{data, size}};
     const char *path = write_files(&c);
@@ -75,6 +85,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     options.preprocess = case_strings(&c, PREPROCESS);
     options.precision = (kiln_precision)(mode & 3);
     options.unoptimized = mode & UNOPTIMIZED;
+    options.refittable = mode & REFITS;
     if (options.precision == KILN_PRECISION_INT8) {
         options.calibration_cache = case_string(&c, RANGES);
         options.default_range = 4;
@@ -88,6 +99,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     } else if (succeeds((mode & THROUGH_NETWORK ? build_through_network
                                                 : kiln_build)(path, &options, &engine))) {
         engine = reopen(engine, mode & OTHER_KERNELS ? "scalar" : NULL);
+        if (mode & REFITS) engine = refit(engine);
         run_engine(engine, case_field(&c, SEED).bits);
     }
     kiln_engine_release(engine);

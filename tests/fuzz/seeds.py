@@ -24,6 +24,7 @@ from .cases import Model
 
 SECTIONS, TABLE, CACHE, RECIPE = 6, 2, 4, 5
 ON_GPU, REFITS = 16, 8
+OTHER_MODES = (cases.DESCRIBES, cases.THROUGH_NETWORK, cases.UNOPTIMIZED, cases.REFITS, 1, 2, 3)
 RANGES = "TRT-8601-EntropyCalibration2\nx: 3c010a14\ny: 3d8f2b11\n"
 
 
@@ -38,17 +39,36 @@ def operator_model(case):
     return {Model.MODEL: model.SerializeToString(), Model.SEED: 0, Model.MODE: 0}
 
 
+def model_of(nodes, input_shapes, weights):
+    inputs = [helper.make_tensor_value_info(name, 1, s) for name, s in input_shapes.items()]
+    output = helper.make_empty_tensor_value_info("y")
+    graph = helper.make_graph(nodes, "seed", inputs, [output], weights)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)])
+
+
 def picture_model():
     weights = np.linspace(-1, 1, 48, dtype=np.float32).reshape(4, 3, 2, 2)
     nodes = [
         helper.make_node("Conv", ["x", "w"], ["c"]),
         helper.make_node("Mul", ["c", "k"], ["y"]),
     ]
-    types = [helper.make_tensor_value_info(*t) for t in (("x", 1, [1, 3, 6, 6]), ("k", 1, [1]))]
-    output = helper.make_empty_tensor_value_info("y")
-    initializers = [numpy_helper.from_array(weights, "w")]
-    graph = helper.make_graph(nodes, "picture", types, [output], initializers)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)])
+    return model_of(nodes, {"x": [1, 3, 6, 6], "k": [1]}, [numpy_helper.from_array(weights, "w")])
+
+
+def lending_model(precision):
+    """Its weights are large enough for a recipe to borrow them from the engine."""
+    shapes = {"w": (8, 4, 3, 3), "m": (8, 40), "g": (8, 40), "k": (8, 1, 1)}
+    rng = np.random.default_rng(0)
+    weights = [numpy_helper.from_array(rng.random(s, "f"), name) for name, s in shapes.items()]
+    nodes = [
+        helper.make_node("Conv", ["x", "w"], ["c"]),
+        helper.make_node("Mul", ["c", "k"], ["scaled"]),
+        helper.make_node("Flatten", ["scaled"], ["flat"]),
+        helper.make_node("MatMul", ["flat", "m"], ["h"]),
+        helper.make_node("Gemm", ["h", "g"], ["y"], transB=1),
+    ]
+    model = model_of(nodes, {"x": ["n", 4, 3, 3]}, weights)
+    return {Model.MODEL: model.SerializeToString(), Model.MODE: precision | cases.REFITS}
 
 
 def external_model():
@@ -154,12 +174,13 @@ def main(build, most=None):
     models += [operator_model(case) for case in operators if "expanded" not in case.name]
     models = random.sample(models, min(len(models), int(most or len(models))))
     with tempfile.TemporaryDirectory() as folder:
-        for number, model in enumerate([external_model(), *models]):
+        for number, model in enumerate([external_model(), *map(lending_model, range(3)), *models]):
             cases.save(out / "model", model)
-            if number % 10 == 0:
-                mode = random.choice((cases.DESCRIBES, cases.THROUGH_NETWORK, cases.UNOPTIMIZED))
+            if number % 5 == 0:
+                mode = random.choice(OTHER_MODES)
                 cases.save(out / "model", model | {Model.MODE: mode})
-            mode = {1: ON_GPU, 2: REFITS, 3: 4, 4: 6, 5: 7}.get(number % 40, 0)
+            mode = {4: ON_GPU, 5: REFITS, 6: 4, 7: 6, 8: 7}.get(number % 40, 0)
+            mode |= REFITS if model[Model.MODE] & cases.REFITS else 0
             try:
                 cases.save(out / "engine", engine_case(model, mode, Path(folder)))
             except tensorkiln.KilnError:

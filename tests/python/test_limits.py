@@ -226,6 +226,25 @@ def test_nesting_is_bounded_and_the_bound_can_be_raised(tmp_path):
     }
 
 
+def test_branches_that_differ_in_rank_cannot_multiply_nodes_without_bound():
+    """Each If gets its own copies of all that follows, up to the Reshape."""
+
+    def build(count):
+        sides = {
+            side: make_graph([node(op, "x", "e")], {}, "e")
+            for side, op in (("then_branch", "Neg"), ("else_branch", "Flatten"))
+        }
+        names = [f"a{i}" for i in range(count)]
+        nodes = [node("If", "c", name, **sides) for name in names]
+        nodes += [node("Sum", names, "sum"), node("Reshape", "sum flat", "y")]
+        model = make_model(nodes, {"x": [1], "c": np.True_}, "y", {"flat": np.int64([-1])})
+        return tensorkiln.build(model, device="cpu", max_nodes=1000)
+
+    assert build(3).run({"x": np.float32([2]), "c": np.True_}) == {"y": -6}
+    with pytest.raises(tensorkiln.LimitError, match="122 nodes turn into.*--max-nodes"):
+        build(40)
+
+
 def test_a_refit_keeps_raised_limits():
     engine = tensorkiln.build(nested_branches(70), device="cpu", max_nesting=70, refittable=True)
     assert engine.refit({}).run({"x": np.float32([2]), "c": np.True_}) == {"y70": -2}

@@ -80,20 +80,21 @@ static kiln_error *choose_results(kiln_onnx_importer *importer) {
     return kiln_errorf(KILN_INVALID_MODEL, "the model has no outputs; name some with --output");
 }
 
-static kiln_error *check_result(const kiln_onnx_importer *importer, const char *name,
-                                const kiln_value *value) {
-    if (value->type.is_list || value == &importer->empty_optional) {
-        return kiln_errorf(KILN_UNSUPPORTED,
-                           "it is %s, and an engine gives tensors; name others with --output",
-                           value->type.is_list ? "a sequence" : "an empty optional");
+static kiln_error *check_results(const kiln_onnx_importer *importer, kiln_value *const *values) {
+    const kiln_onnx_graph *graph = &importer->model.graph;
+    for (size_t i = 0; i < graph->results.count; i++) {
+        bool is_list = values[i]->type.is_list;
+        if (!is_list && values[i] != &importer->empty_optional) continue;
+        return kiln_errorf(
+            KILN_UNSUPPORTED,
+            "output '%s': it is %s, and an engine gives tensors; name others with --output",
+            graph->results.at[i], is_list ? "a sequence" : "an empty optional");
     }
-    const kiln_onnx_value_infos *declared = &importer->model.graph.outputs;
-    for (size_t i = 0; i < declared->count; i++) {
-        const kiln_onnx_value_info *info = &declared->at[i];
-        kiln_dtype dtype;
-        if (info->element_type && strcmp(info->name, name) == 0) {
-            return kiln_onnx_dtype(info->element_type, &dtype);
-        }
+    for (size_t i = 0; i < graph->outputs.count; i++) {
+        const kiln_onnx_value_info *info = &graph->outputs.at[i];
+        if (!info->element_type || !kiln_onnx_is_result(graph, info->name)) continue;
+        KILN_TRY_NOTE(kiln_onnx_dtype(info->element_type, &(kiln_dtype){0}), "output '%s'",
+                      info->name);
     }
     return NULL;
 }
@@ -106,10 +107,7 @@ static kiln_error *import_main_graph(kiln_onnx_importer *importer) {
     if (!results) return kiln_out_of_memory();
     kiln_builder b = kiln_builder_at_end(importer->graph->main);
     KILN_TRY(kiln_onnx_import_graph(&scope, &b, NULL, 0, results));
-    for (size_t i = 0; i < source->results.count; i++) {
-        const char *name = source->results.at[i];
-        KILN_TRY_NOTE(check_result(importer, name, results[i]), "output '%s'", name);
-    }
+    KILN_TRY(check_results(importer, results));
     return kiln_graph_set_outputs(importer->graph, source->results.at, results,
                                   source->results.count);
 }

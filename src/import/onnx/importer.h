@@ -37,6 +37,10 @@ KILN_MUST_USE kiln_error *kiln_onnx_schedule(kiln_onnx_importer *importer);
 /* True if a node from `position` on in the graph's order reads the name, or it is a result. */
 bool kiln_onnx_is_read(const kiln_onnx_graph *graph, const char *name, size_t position);
 
+static inline bool kiln_onnx_is_result(const kiln_onnx_graph *graph, const char *name) {
+    return kiln_onnx_is_read(graph, name, graph->order.count);
+}
+
 kiln_onnx_scope kiln_onnx_inner_scope(kiln_onnx_scope *parent, const kiln_onnx_graph *graph);
 /* A NULL value is an absent input of a function. */
 KILN_MUST_USE kiln_error *kiln_onnx_bind(kiln_onnx_scope *scope, const char *name,

@@ -99,9 +99,8 @@ static kiln_error *add_cut(kiln_onnx_scope *scope, const char *name) {
 
 static bool keeps_whole_model(const kiln_onnx_scope *scope) {
     const kiln_onnx_graph *graph = scope->graph;
-    kiln_strings results = {graph->results.at, graph->results.count};
     for (size_t i = 0; i < graph->outputs.count; i++) {
-        if (!contains(results, graph->outputs.at[i].name)) return false;
+        if (!kiln_onnx_is_result(graph, graph->outputs.at[i].name)) return false;
     }
     return scope->importer->request->cuts.count == 0;
 }

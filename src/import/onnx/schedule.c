@@ -198,5 +198,7 @@ static kiln_error *schedule_inner_graph(kiln_onnx_importer *importer, kiln_onnx_
 }
 
 kiln_error *kiln_onnx_schedule(kiln_onnx_importer *importer) {
-    return schedule_graph(importer, &importer->model.graph, importer->request->cuts);
+    KILN_TRY(schedule_graph(importer, &importer->model.graph, importer->request->cuts));
+    importer->graph->model_nodes += importer->model.graph.inlined_size;
+    return NULL;
 }

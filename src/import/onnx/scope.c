@@ -3,9 +3,6 @@
 
 #include "import/onnx/rule.h"
 
-/* A region is imported again until its types settle. */
-enum { STEPS_PER_NODE = 4 };
-
 kiln_onnx_scope kiln_onnx_inner_scope(kiln_onnx_scope *parent, const kiln_onnx_graph *graph) {
     return (kiln_onnx_scope){.importer = parent->importer,
                              .graph = graph,
@@ -106,7 +103,8 @@ static kiln_error *bind_outputs(const kiln_onnx_call *c) {
 static kiln_error *import_call(kiln_onnx_call *c) {
     const kiln_onnx_node *node = c->node;
     kiln_onnx_importer *importer = c->scope->importer;
-    KILN_TRY(kiln_check_node_count(&importer->request->limits, ++importer->steps / STEPS_PER_NODE));
+    KILN_TRY(kiln_check_growth(&importer->request->limits, importer->graph->model_nodes,
+                               ++importer->steps));
     KILN_TRY(kiln_check_nesting(&importer->request->limits, importer->depth));
     if (node->inputs.count >= KILN_ANY_COUNT || node->outputs.count >= KILN_ANY_COUNT) {
         return kiln_errorf(KILN_UNSUPPORTED, "it has %d or more inputs or outputs", KILN_ANY_COUNT);

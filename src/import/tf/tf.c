@@ -28,6 +28,7 @@ static kiln_error *explain_failure(kiln_tf_importer *im, const kiln_tf_tensors *
 kiln_error *kiln_tf_emit_graph(kiln_tf_importer *im, const kiln_tf_tensors *tensors,
                                kiln_value **out_values) {
     KILN_TRY(kiln_tf_analyse(im->source, tensors, &im->order));
+    im->builder.graph->model_nodes = im->order.count;
     /* All of a function's nodes follow its call, so inner tensors seem to need every argument. */
     bool is_partial = im->has_cuts;
     for (size_t i = 0; i < tensors->count; i++) {
