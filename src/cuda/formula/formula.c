@@ -31,7 +31,7 @@ typedef struct writer {
 
 /* An expression for each axis. */
 typedef struct coordinates {
-    char at[KILN_MAX_RANK][48];
+    char at[KILN_MAX_RANK][56];
 } coordinates;
 
 #define SET(where, axis, ...) snprintf((where)->at[axis], sizeof(where)->at[0], __VA_ARGS__)
