@@ -102,7 +102,8 @@ static kiln_error *compare_rows(const kiln_sample_reader *r, kiln_context *pair,
         move_rows(r, row);
         error = kiln_context_run(single, NULL, r->tensors, r->count);
         for (size_t i = 0; i < r->output_count && !error; i++) {
-            *out_agree &= is_half_of(kiln_context_output(single, i), kiln_context_output(pair, i), row);
+            *out_agree &=
+                is_half_of(kiln_context_output(single, i), kiln_context_output(pair, i), row);
         }
         move_rows(r, -row);
     }

@@ -1,9 +1,9 @@
 #include "lower/lower.h"
 
+#include "base/sets.h"
 #include "ir/constant.h"
 #include "lower/program.h"
 #include "lower/retype.h"
-#include "base/sets.h"
 
 static bool is_half(const kiln_value *value) {
     return value && (value->type.dtype == KILN_F16 || value->type.dtype == KILN_BF16);

@@ -2,10 +2,10 @@
 
 #include <string.h>
 
+#include "base/sets.h"
 #include "ir/constant.h"
 #include "ir/infer.h"
 #include "lower/program.h"
-#include "base/sets.h"
 
 static bool is_float_tensor(const kiln_value *value) {
     return value && !value->type.is_list && kiln_computes_as_f32(value->type.dtype);

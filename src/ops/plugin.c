@@ -39,8 +39,7 @@ static void write_entry(kiln_text *out, const kiln_attribute *entry) {
     int64_t head[HEAD_WORDS] = {entry->kind, (int64_t)entry->count, (int64_t)strlen(entry->name)};
     kiln_text_append(out, head, sizeof head);
     write_padded(out, entry->name, strlen(entry->name));
-    write_padded(out, entry->count ? entry->values : "",
-                 entry->count * unit_of(entry->kind));
+    write_padded(out, entry->count ? entry->values : "", entry->count * unit_of(entry->kind));
 }
 
 /* NULL if the words are malformed. */

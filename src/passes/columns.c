@@ -167,7 +167,8 @@ static kiln_error *compute_columns_together(kiln_patch *patch, kiln_node *concat
         j.steps = j.done = 0;
         joined = join(&j, parts);
     }
-    if (!joined || !kiln_dim_equal(kiln_element_count(joined), kiln_element_count(whole))) return NULL;
+    if (!joined || !kiln_dim_equal(kiln_element_count(joined), kiln_element_count(whole)))
+        return NULL;
     return kiln_replace_root(patch, concat, kiln_emit_reshape_like(patch->builder, joined, whole));
 }
 

@@ -144,8 +144,7 @@ static kiln_error *gather_to_reshape(kiln_patch *patch, kiln_node *gather) {
     kiln_ramp ramp;
     if (attrs->batch_dims || !read_ramp(gather->inputs[1], MOST_LEVELS, &ramp)) return NULL;
     for (int i = indices->rank; i-- > 0; count = kiln_dim_mul(count, indices->dims[i])) {
-        if (!kiln_dim_is(indices->dims[i], 1) && !kiln_dim_equal(ramp.steps[i], count))
-            return NULL;
+        if (!kiln_dim_is(indices->dims[i], 1) && !kiln_dim_equal(ramp.steps[i], count)) return NULL;
     }
     if (!kiln_dim_is(ramp.offset, 0) || !kiln_dim_equal(count, x->type.dims[attrs->axis]))
         return NULL;

@@ -1,9 +1,9 @@
 /* Chooses what a fused graph stores in 16 bits: weights, and the activations between layers.
  * Programs compute in float32 whatever they read and write, so only stored values are at stake. */
+#include "base/sets.h"
 #include "ir/constant.h"
 #include "lower/program.h"
 #include "lower/retype.h"
-#include "base/sets.h"
 #include "passes/ranges.h"
 #include "passes/rules.h"
 

@@ -30,8 +30,7 @@ extern const kiln_rule kiln_rule_bypass_loop, kiln_rule_bypass_if, kiln_rule_if_
     kiln_rule_hoist_invariant;
 
 /* rebatch/map_loops.c */
-extern const kiln_rule kiln_rule_batch_map_loop,
-    kiln_rule_read_unstacked;
+extern const kiln_rule kiln_rule_batch_map_loop, kiln_rule_read_unstacked;
 
 /* recurrent/layers.c */
 extern const kiln_rule kiln_rule_recognise_recurrent_layers;

@@ -25,8 +25,8 @@ static kiln_engine *make_engine(const float *matrix, const float *table) {
     kiln_value *product = KILN_EMIT(&b, &kiln_op_matmul, &(kiln_matmul_attrs){.transpose_b = true},
                                     x, kiln_emit_constant(&b, &view, KILN_COPY));
     view.data = (void *)table;
-    kiln_value *outputs[] = {product,
-                             kiln_emit_gather(&b, kiln_emit_constant(&b, &view, KILN_COPY), row, 0)};
+    kiln_value *outputs[] = {
+        product, kiln_emit_gather(&b, kiln_emit_constant(&b, &view, KILN_COPY), row, 0)};
     CHECK_OK(kiln_builder_take_error(&b));
     CHECK_OK(kiln_pack_weights(b.graph, &(kiln_target){.packing = pack_weights_as_chosen}));
     return finish_engine(&b, outputs, 2);

@@ -94,7 +94,9 @@ def test_ranges_do_not_depend_on_the_order_or_batching_of_samples():
     assert reach_of([values], percentile=99) == reach_of(iter(values[::-1]), percentile=99)
 
 
-@pytest.mark.parametrize("link", [lambda net: net.CumSum("x", 0), lambda net: net.Slice("x", [3], [99])])
+@pytest.mark.parametrize(
+    "link", [lambda net: net.CumSum("x", 0), lambda net: net.Slice("x", [3], [99])]
+)
 def test_a_first_axis_whose_rows_depend_on_each_other_is_no_batch(link):
     net = Net(x=["time", 16])
     output = net.linear(link(net), 16, 16)

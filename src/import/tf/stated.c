@@ -17,7 +17,10 @@ int64_t kiln_tf_stated_data_type(kiln_tf_tensor tensor) {
     static const char *const attrs[] = {
         "DstT", "out_type", "output_type", "dtype", "element_dtype", "Tparams", "T"};
     const kiln_tf_node *node = tensor.node;
-    if (kiln_tf_is(node, "ResizeBilinear") || kiln_tf_is(node, "ResizeBicubic") || kiln_tf_is(node, "ResizeArea") || kiln_tf_is(node, "ScaleAndTranslate")) { return FLOAT; }
+    if (kiln_tf_is(node, "ResizeBilinear") || kiln_tf_is(node, "ResizeBicubic") ||
+        kiln_tf_is(node, "ResizeArea") || kiln_tf_is(node, "ScaleAndTranslate")) {
+        return FLOAT;
+    }
     for (size_t i = 0; i < KILN_COUNT_OF(attrs); i++) {
         int64_t data_type = kiln_tf_attr_int(node->proto, attrs[i], 0);
         if (data_type) return data_type;

@@ -1,6 +1,6 @@
 /* Batching rules for the operators that broadcast, or name axes or a shape. */
-#include "passes/rebatch/draft.h"
 #include "passes/match.h"
+#include "passes/rebatch/draft.h"
 
 /* ---- Broadcasting. ---- */
 

@@ -84,7 +84,8 @@ static bool saves_memory(const kiln_batch_survey *survey, const kiln_node *loop)
         if (count > largest) largest = count;
     }
     kiln_dim trips = kiln_type_element(&loop->inputs[0]->type, 0);
-    return largest > HUGE_RATIO * edges && largest * kiln_count_assuming(&trips, 1, TYPICAL_SIZE) > HUGE_COUNT;
+    return largest > HUGE_RATIO * edges &&
+           largest * kiln_count_assuming(&trips, 1, TYPICAL_SIZE) > HUGE_COUNT;
 }
 
 static kiln_error *emit_map(kiln_batcher *bt, const kiln_node *loop, kiln_value **out_lists) {

@@ -1,9 +1,9 @@
 /* What tests may ask of the stand-in for libcuda.so.1.
  *
  * It has one GPU, whose architecture is STAND_IN_ARCHITECTURE (default 90; 0 is no GPU), with
- * STAND_IN_MULTIPROCESSORS, STAND_IN_MEMORY bytes and STAND_IN_DRIVER_VERSION if those are set. It ends the process when it is misused. With the
- * stand-in for NVRTC beside it, it also runs kernels, by compiling them for the host; real GPU code
- * is only checked, and does nothing. */
+ * STAND_IN_MULTIPROCESSORS, STAND_IN_MEMORY bytes and STAND_IN_DRIVER_VERSION if those are set. It
+ * ends the process when it is misused. With the stand-in for NVRTC beside it, it also runs kernels,
+ * by compiling them for the host; real GPU code is only checked, and does nothing. */
 #ifndef KILN_TESTS_STAND_IN_H
 #define KILN_TESTS_STAND_IN_H
 

@@ -1,5 +1,5 @@
-/* The resizes that the Resize operator does not cover. Along each axis, an output cell is a weighted
- * sum of input cells, its taps. Cells and weights are float32[output size, taps]. */
+/* The resizes that the Resize operator does not cover. Along each axis, an output cell is a
+ * weighted sum of input cells, its taps. Cells and weights are float32[output size, taps]. */
 #include <math.h>
 
 #include "import/tf/rules/rules.h"
@@ -71,7 +71,8 @@ static kiln_value *polynomial(kiln_tf_call *c, kiln_value *d, const double facto
     return sum;
 }
 
-static kiln_value *spline(kiln_tf_call *c, kiln_value *d, const double near[4], const double far[4]) {
+static kiln_value *spline(kiln_tf_call *c, kiln_value *d, const double near[4],
+                          const double far[4]) {
     kiln_value *inner = polynomial(c, d, near), *outer = polynomial(c, d, far);
     return kiln_emit_select(c->b, WITH_SCALAR(LESS_EQUAL, d, 1), inner, outer);
 }
@@ -113,10 +114,14 @@ static const struct filter {
     kiln_value *(*weigh)(kiln_tf_call *c, kiln_value *d, double parameter);
     double parameter;
 } filters[] = {
-    {"lanczos3", 3, lanczos, 3},      {"lanczos1", 1, lanczos, 1},
-    {"lanczos5", 5, lanczos, 5},      {"gaussian", 1.5, gaussian, 0.5},
-    {"box", 1, box, 0.5},             {"triangle", 1, triangle, 1},
-    {"keyscubic", 2, keys_cubic, -0.5}, {"mitchellcubic", 2, mitchell_cubic},
+    {"lanczos3", 3, lanczos, 3},
+    {"lanczos1", 1, lanczos, 1},
+    {"lanczos5", 5, lanczos, 5},
+    {"gaussian", 1.5, gaussian, 0.5},
+    {"box", 1, box, 0.5},
+    {"triangle", 1, triangle, 1},
+    {"keyscubic", 2, keys_cubic, -0.5},
+    {"mitchellcubic", 2, mitchell_cubic},
 };
 
 /* ---- The operators. ---- */
@@ -188,7 +193,8 @@ static kiln_value *scale_and_translate_axis(kiln_tf_call *c, kiln_value *x, int 
     kiln_value *gaps = UNARY(ABS, BINARY(SUB, WITH_SCALAR(ADD, cells, 0.5), places));
     kiln_value *d = BINARY(MUL, gaps, BINARY(DIV, one, width));
     kiln_value *weights = filter->weigh(c, d, filter->parameter);
-    weights = balanced(c, only_where(c, WITH_SCALAR(LESS, d, filter->radius), weights), cells, length);
+    weights =
+        balanced(c, only_where(c, WITH_SCALAR(LESS, d, filter->radius), weights), cells, length);
     kiln_value *inside = BINARY(MIN, UNARY(RELU, places), length);
     return sum_taps(c, x, axis, cells, only_where(c, BINARY(EQUAL, places, inside), weights));
 }

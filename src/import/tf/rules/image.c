@@ -50,7 +50,9 @@ static kiln_value *adjust_contrast(kiln_tf_call *c) {
 }
 
 const kiln_tf_rule kiln_tf_image_rules[] = {
-    {"ResizeBilinear", 2, resize_bilinear},   {"ResizeNearestNeighbor", 2, resize_nearest},
+    {"ResizeBilinear", 2, resize_bilinear},
+    {"ResizeNearestNeighbor", 2, resize_nearest},
     {"CropAndResize", 4, crop_and_resize},
-    {"AdjustContrastv2", 2, adjust_contrast}, {NULL},
+    {"AdjustContrastv2", 2, adjust_contrast},
+    {NULL},
 };

@@ -2,23 +2,13 @@
 #include "import/tf/rules/rules.h"
 #include "kiln/describe.h"
 
-const kiln_tf_rule *const kiln_tf_rule_families[] = {kiln_tf_structure_rules,
-                                                     kiln_tf_elementwise_rules,
-                                                     kiln_tf_reduction_rules,
-                                                     kiln_tf_shape_rules,
-                                                     kiln_tf_slice_rules,
-                                                     kiln_tf_index_rules,
-                                                     kiln_tf_segment_rules,
-                                                     kiln_tf_conv_rules,
-                                                     kiln_tf_pool_rules,
-                                                     kiln_tf_block_rules,
-                                                     kiln_tf_norm_rules,
-                                                     kiln_tf_image_rules, kiln_tf_filter_rules,
-                                                     kiln_tf_selection_rules,
-                                                     kiln_tf_quantize_rules,
-                                                     kiln_tf_recurrent_rules,
-                                                     kiln_tf_list_rules,
-                                                     NULL};
+const kiln_tf_rule *const kiln_tf_rule_families[] = {
+    kiln_tf_structure_rules, kiln_tf_elementwise_rules, kiln_tf_reduction_rules,
+    kiln_tf_shape_rules,     kiln_tf_slice_rules,       kiln_tf_index_rules,
+    kiln_tf_segment_rules,   kiln_tf_conv_rules,        kiln_tf_pool_rules,
+    kiln_tf_block_rules,     kiln_tf_norm_rules,        kiln_tf_image_rules,
+    kiln_tf_filter_rules,    kiln_tf_selection_rules,   kiln_tf_quantize_rules,
+    kiln_tf_recurrent_rules, kiln_tf_list_rules,        NULL};
 
 const char *kiln_tensorflow_operator(size_t index) {
     for (const kiln_tf_rule *const *family = kiln_tf_rule_families; *family; family++) {
