@@ -108,15 +108,13 @@ static kiln_error *create_session(kiln_device *device, kiln_session **out_sessio
     return NULL;
 }
 
-static kiln_error *grow_private_memory(kiln_cpu_machine *machine, size_t size) {
-    if (size <= machine->private_size) return NULL;
-    size_t total;
-    if (__builtin_mul_overflow(size, (size_t)machine->threads, &total)) return kiln_out_of_memory();
+static kiln_error *grow_private_memory(kiln_cpu_machine *machine, size_t total) {
+    if (total <= machine->private_size * (size_t)machine->threads) return NULL;
     char *memory = kiln_working_alloc(total, KILN_ALIGNMENT);
     if (!memory) return kiln_out_of_memory();
     free(machine->private_memory);
     machine->private_memory = memory;
-    machine->private_size = size;
+    machine->private_size = total / (size_t)machine->threads;
     return NULL;
 }
 
@@ -138,7 +136,9 @@ static kiln_error *select_kernels(kiln_session *session, kiln_plan *plan) {
         if (private_size < job->private_size) private_size = job->private_size;
         check_workspace(session->device, job);
     }
-    return grow_private_memory(&session->machine, private_size);
+    if (private_size > SIZE_MAX / 2 / KILN_MAX_THREADS) private_size = SIZE_MAX / 2 / KILN_MAX_THREADS;
+    plan->session_scratch = private_size * (size_t)session->machine.threads;
+    return NULL;
 }
 
 static kiln_error *enter(kiln_session *session, kiln_stream_use use, void *stream) {
@@ -164,7 +164,7 @@ static kiln_error *time_step(kiln_step *step, const kiln_bindings *bindings, int
 }
 
 static kiln_error *execute(kiln_session *session, kiln_plan *plan, const kiln_bindings *bindings) {
-    (void)session;
+    KILN_TRY(grow_private_memory(&session->machine, plan->session_scratch));
     int64_t sample = 0;
     for (size_t s = 0; s < plan->steps.count;) {
         kiln_step *step = plan->steps.at[s++];

@@ -133,6 +133,7 @@ kiln_error *kiln_run_segment(kiln_executor *executor, const kiln_segment *segmen
     for (size_t i = 0; i < segment->leaving.count; i++) KILN_TRY(bind_leaving(executor, cached, i));
     if (!cached->was_selected) return NULL;
     KILN_TRY(reserve_arena(executor, cached->plan.arena_size));
+    KILN_TRY(kiln_pool_check_room(&executor->pool, KILN_ON_DEVICE, cached->plan.session_scratch));
     const kiln_observer *observer = &executor->observer;
     kiln_bindings bindings = {executor->arena, cached->externals, observer->times_steps};
     KILN_TRY(executor->pool.backend->execute(executor->pool.session, &cached->plan, &bindings));

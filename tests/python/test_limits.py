@@ -81,6 +81,13 @@ def test_nothing_is_prepared_for_a_tensor_that_cannot_fit():
         tensorkiln.build(model, device="cpu").run({"x": np.float32([1, 2]), "n": np.int64([2**42])})
 
 
+def test_each_threads_scratch_meets_the_memory_limit_before_it_is_taken():
+    nodes = [node("Expand", "x n", "row"), node("AveragePool", "row", "y", kernel_shape=[1, 2])]
+    feeds = {"x": np.ones((1, 1, 1, 1), np.float32), "n": np.int64([2**45])}
+    with pytest.raises(tensorkiln.LimitError, match="--max-memory"):
+        tensorkiln.build(make_model(nodes, feeds, "y"), device="cpu").run(feeds)
+
+
 def doubling_functions(depth, name=""):
     """Each level calls the one below twice."""
     opsets = [helper.make_opsetid("", 18), helper.make_opsetid("local", 1)]
