@@ -128,12 +128,18 @@ class Layers:
         self.end_picture(self.activated(y), channels)
 
     def transposed(self):
-        channels, filters, stride = self.pick(6, 16, 72), self.pick(5, 24), self.pick(2, 3)
-        kernel = stride + self.pick(0, 0, 1)
-        x = self.input(channels, self.pick(3, 5), self.pick(5, 16))
-        weights = self.weight(channels, filters, kernel, kernel, fan_in=channels)
-        y = self.op("ConvTranspose", x, weights, self.weight(filters), strides=[stride] * 2)
-        self.end_picture(self.activated(y), filters)
+        """Most give whole cells of pixels. An extra one at the end leaves a part of a cell."""
+        channels, filters, rank = self.pick(6, 16, 72), self.pick(5, 24), self.pick(1, 2, 2, 2)
+        strides = [self.pick(1, 2, 2, 3) for _ in range(rank)]
+        overlaps = [self.pick(0, 1, 2, 3) * self.pick(0, 1, 1) for _ in range(rank)]
+        fronts = [self.choices.randint(0, overlap) for overlap in overlaps]
+        backs = [overlap - front for overlap, front in zip(overlaps, fronts)]
+        backs[0] *= self.pick(0, 1, 1, 1)
+        x = self.input(channels, *[self.pick(3, 5), self.pick(5, 16)][-rank:])
+        weights = self.weight(channels, filters, *np.add(strides, overlaps), fan_in=channels)
+        window = {"strides": strides, "pads": fronts + backs}
+        y = self.op("ConvTranspose", x, weights, self.weight(filters), **window)
+        self.end_picture(self.activated(y), filters, rank)
 
     def residual(self):
         """Two blocks, one with a shortcut to fold, that end in parts of one Concat."""

@@ -21,8 +21,8 @@ typedef struct problem_arguments {
     uint32_t runs_backwards, weights_are_constant;
     uint32_t prefetch_bytes, prefetch_share;
     uint32_t group_channels;
-    kiln_cuda_divider group_filters, column_tiles, cell_size, cell_width, input_width;
-    uint32_t cell_height;
+    kiln_cuda_divider group_filters, column_tiles;
+    kiln_cell_map cells;
     kiln_cuda_divider squares_across, squares_down;
     term_arguments terms[2];
 } problem_arguments;
@@ -42,9 +42,14 @@ static void interleave_filters(const void *key, void *out) {
     }
 }
 
+/* In elements. */
+static int64_t filter_size(const kiln_hopper_term *term) {
+    return kiln_cell_pixels(&term->cells) * term->product.taps * term->width;
+}
+
 static int64_t weight_bytes(const kiln_hopper_term *term) {
     int64_t size = (int64_t)kiln_dtype_size(term->product.weights->view.dtype);
-    return term->product.filters * term->product.taps * term->width * size;
+    return term->product.filters * filter_size(term) * size;
 }
 
 static kiln_cuda_buffer weight_buffer(const kiln_hopper_layout *layout,
@@ -55,7 +60,7 @@ static kiln_cuda_buffer weight_buffer(const kiln_hopper_layout *layout,
         return kiln_cuda_derive(recipe, interleave_filters, &key, sizeof key,
                                 (size_t)weight_bytes(term));
     }
-    if (product->groups == 1) return kiln_cuda_slot(product->weights);
+    if (product->groups == 1) return kiln_cell_weights(product, &term->cells, recipe);
     return kiln_widened_weights(product, layout->tile.columns, recipe);
 }
 
@@ -117,9 +122,9 @@ static void pass_inputs(const kiln_hopper_layout *layout, const kiln_product *pr
 static void pass_weights(const kiln_hopper_layout *layout, const kiln_hopper_term *term,
                          kiln_cuda_recipe *recipe) {
     const kiln_product *product = &term->product;
-    int64_t pitch = product->groups == 1 ? product->weight_pitch : product->taps * term->width;
+    int64_t pitch = product->groups == 1 ? product->weight_pitch : filter_size(term);
     box_grid grid = {3,
-                     {term->width, product->filters, product->taps},
+                     {term->width, product->filters, filter_size(term) / term->width},
                      {pitch, term->width},
                      {layout->depth, layout->tile.columns / layout->pair, 1}};
     kiln_cuda_tensor_map map = map_of(product->weights->view.dtype, grid);
@@ -140,7 +145,7 @@ static void pass_chained_weights(const kiln_product *product, const kiln_hopper_
                      {chained_line(layout) / layout->input_size,
                       (int64_t)layout->parts * layout->part_columns, 1}};
     kiln_cuda_tensor_map map = map_of(product->weights->view.dtype, grid);
-    kiln_hopper_term term = {*product, product->channels};
+    kiln_hopper_term term = {*product, KILN_NO_CELLS, product->channels};
     kiln_cuda_pass_tensor_map(recipe, weight_buffer(layout, &term, recipe), &map);
 }
 
@@ -148,10 +153,10 @@ static void pass_chained_weights(const kiln_product *product, const kiln_hopper_
 static void pass_results(const kiln_hopper_problem *problem, const kiln_hopper_layout *layout,
                          const kiln_slot *slot, kiln_cuda_recipe *recipe) {
     const kiln_product *product = &problem->product;
-    int64_t pitch = kiln_cuda_pitch(slot), lines = product->rows * problem->cell_height;
+    int64_t pitch = kiln_cuda_pitch(slot), lines = product->rows * problem->cells.size[0];
     box_grid grid = {4,
-                     {product->filters, lines, problem->cell_width, 1},
-                     {pitch * problem->cell_width, pitch, pitch},
+                     {product->filters, lines, problem->cells.size[1], 1},
+                     {pitch * problem->cells.size[1], pitch, pitch},
                      {layout->box_columns, 16, 1, 1}};
     if (layout->uses_patches) {
         grid = picture_grid(product->images, product->axes[KILN_AXIS_Y].output,
@@ -203,10 +208,7 @@ static void pass_problem(const kiln_cuda_target *target, const kiln_hopper_probl
         .group_channels = (uint32_t)product->channels,
         .group_filters = kiln_cuda_divider_of(product->filters / product->groups),
         .column_tiles = kiln_cuda_divider_of(layout->column_tiles),
-        .cell_size = kiln_cuda_divider_of(problem->cell_height * problem->cell_width),
-        .cell_width = kiln_cuda_divider_of(problem->cell_width),
-        .input_width = kiln_cuda_divider_of(product->axes[KILN_AXIS_X].input),
-        .cell_height = (uint32_t)problem->cell_height,
+        .cells = kiln_cell_map_of(product, &problem->cells),
         .squares_across = kiln_cuda_divider_of(kiln_max(layout->squares[1], 1)),
         .squares_down = kiln_cuda_divider_of(kiln_max(layout->squares[0], 1)),
     };

@@ -2,6 +2,7 @@
 #ifndef KILN_CUDA_MATRIX_HOPPER_H
 #define KILN_CUDA_MATRIX_HOPPER_H
 
+#include "cuda/matrix/cells.h"
 #include "cuda/matrix/epilogue.h"
 #include "cuda/matrix/families.h"
 
@@ -24,6 +25,7 @@ enum {
 /* One convolution or matrix product whose sums the kernel adds up. */
 typedef struct kiln_hopper_term {
     kiln_product product;
+    kiln_cells cells;
     int64_t width; /* The channels that a tile reads: for groups, all those its filters touch. */
     int64_t steps_per_tap;
 } kiln_hopper_term;
@@ -32,7 +34,7 @@ typedef struct kiln_hopper_term {
 typedef struct kiln_hopper_problem {
     kiln_product product, shortcut, inner;
     kiln_step *shortcut_step, *inner_step; /* NULL if there is none to fold, or to chain. */
-    int64_t cell_height, cell_width;       /* Output pixels that each row spreads over. */
+    kiln_cells cells;
 } kiln_hopper_problem;
 
 typedef struct kiln_hopper_layout {

@@ -44,23 +44,6 @@ static void regard_as_bands(kiln_product *product) {
     *y = (kiln_product_axis){y->kernel, 1, y->kernel, 1, 1, 0, 0};
 }
 
-/* A transposed convolution whose windows do not overlap is one matrix product for each tap. */
-static bool regard_as_cells(kiln_hopper_problem *problem) {
-    kiln_product *product = &problem->product;
-    problem->cell_height = product->axes[KILN_AXIS_Y].kernel;
-    problem->cell_width = product->axes[KILN_AXIS_X].kernel;
-    for (int i = KILN_AXIS_Y; i <= KILN_AXIS_X; i++) {
-        kiln_product_axis *axis = &product->axes[i];
-        if (axis->kernel != axis->stride || axis->dilation != 1 || axis->front ||
-            axis->output != axis->input * axis->kernel) {
-            return false;
-        }
-        *axis = (kiln_product_axis){axis->input, axis->input, 1, 1, 1, 0, 0};
-    }
-    product->rows /= product->taps;
-    return product->groups == 1;
-}
-
 static int64_t elements_in_16_bytes(const kiln_slot *slot) {
     return 16 / (int64_t)kiln_dtype_size(slot->view.dtype);
 }
@@ -142,11 +125,11 @@ static void find_inner(const kiln_cuda_target *target, kiln_hopper_problem *prob
 bool kiln_hopper_problem_of(const kiln_cuda_target *target, const kiln_step *step,
                             kiln_hopper_problem *out) {
     if (target->family < KILN_CUDA_WGMMA) return false;
-    *out = (kiln_hopper_problem){.cell_height = 1, .cell_width = 1};
+    *out = (kiln_hopper_problem){.cells = KILN_NO_CELLS};
     kiln_product *product = &out->product;
     if (!kiln_quantised_product_of(step, product)) return false;
     if (product->is_transposed_convolution) {
-        if (!regard_as_cells(out)) return false;
+        if (!kiln_regard_as_cells(product, &out->cells)) return false;
     } else if (product->window_rank && product->channels % elements_in_16_bytes(product->input)) {
         regard_as_bands(product);
     }
@@ -182,6 +165,7 @@ static void lay_out_terms(const kiln_hopper_problem *problem, kiln_hopper_layout
         term->product = is_shortcut       ? problem->shortcut
                         : out->is_chained ? problem->inner
                                           : problem->product;
+        term->cells = problem->cells;
         term->width = kiln_tile_channels(&term->product, out->tile.columns);
     }
     out->depth = choose_depth(out);
@@ -190,7 +174,6 @@ static void lay_out_terms(const kiln_hopper_problem *problem, kiln_hopper_layout
         term->steps_per_tap = kiln_ceil_div(term->width, out->depth);
         out->steps += (out->uses_patches ? 1 : term->product.taps) * term->steps_per_tap;
     }
-    out->steps /= problem->cell_height * problem->cell_width;
 }
 
 bool kiln_hopper_can_stage(const kiln_hopper_problem *problem) {
@@ -201,7 +184,7 @@ bool kiln_hopper_can_stage(const kiln_hopper_problem *problem) {
                            : result == product->input->view.dtype;
     return suits_input && product->filters % elements_in_16_bytes(product->output) == 0 &&
            kiln_cuda_alignment(product->output) == 16 &&
-           (!product->is_transposed_convolution || product->axes[KILN_AXIS_X].input % 16 == 0);
+           (!product->is_transposed_convolution || product->axes[KILN_AXIS_X].output % 16 == 0);
 }
 
 static bool lay_out_results(const kiln_hopper_problem *problem, kiln_variant variant,
@@ -330,7 +313,7 @@ bool kiln_hopper_lay_out(const kiln_cuda_target *target, const kiln_hopper_probl
     const kiln_product *first = out->is_chained ? &problem->inner : &problem->product;
     if (out->uses_patches && !lay_out_patches(first, variant, out)) return false;
     out->tiles = kiln_ceil_div(out->padded_rows, (int64_t)out->rows * out->pair) *
-                 out->column_tiles * problem->cell_height * problem->cell_width;
+                 out->column_tiles * kiln_cell_pixels(&problem->cells);
     if (out->tiles > 1 << 30) return false;
     lay_out_terms(problem, out);
     return lay_out_results(problem, variant, out) && lay_out_stages(target, variant.blocks, out);

@@ -62,8 +62,8 @@ DEVICE void load_inputs(const problem &p, const shared_layout &shared, const ter
     fill_stages(p, shared, t, INPUT_BYTES, ring, [&](u32 to, barrier done, u32 tap, u32 channel) {
         if (t.has_window) {
             load_tap(to, map, first_channel + channel, x, y, image,
-                     tap % t.kernel_width * t.dilation_x, tap / t.kernel_width * t.dilation_y,
-                     done);
+                     tap % t.kernel_width * t.dilation_x + at.pixel.delay_x(p.cells),
+                     tap / t.kernel_width * t.dilation_y + at.pixel.delay_y(p.cells), done);
         } else {
             load_box(to, map, first_channel + channel, at.row, 0, done);
         }
@@ -72,13 +72,14 @@ DEVICE void load_inputs(const problem &p, const shared_layout &shared, const ter
 
 DEVICE void load_weights(const problem &p, const shared_layout &shared, const term &t,
                          const tensor_map &map, const tile &at, ring_position &ring) {
+    const u32 first_tap = at.pixel.index * (t.end_step / t.steps_per_tap);
     fill_stages(p, shared, t, WEIGHT_BYTES, ring, [&](u32 to, barrier done, u32 tap, u32 channel) {
         if (PAIR > 1) {
             const u32 skipped = cluster_rank() * (COLUMNS / 2);
             load_box_for_pair(to + INPUT_BYTES + skipped * LINE_BYTES, map, channel,
-                              at.column + skipped, tap + at.cell_tap, done);
+                              at.column + skipped, first_tap + tap, done);
         } else {
-            load_box(to + INPUT_BYTES, map, channel, at.column, tap + at.cell_tap, done);
+            load_box(to + INPUT_BYTES, map, channel, at.column, first_tap + tap, done);
         }
     });
 }

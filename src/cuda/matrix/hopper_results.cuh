@@ -21,9 +21,7 @@ struct output_place {
             const square corner(p, row);
             x = corner.x + row % 8, y = corner.y + row % 64 / 8, image = corner.image;
         } else if (SPREADS) {
-            const u32 line = row / p.input_width * p.cell_height + at.cell_tap / p.cell_width;
-            x = line * p.input_width.divisor + row % p.input_width;
-            y = at.cell_tap % p.cell_width;
+            x = at.pixel.cell_line(p.cells, row), y = at.pixel.x;
         }
     }
     METHOD bool overhangs(const problem &p) const {
@@ -35,7 +33,7 @@ struct output_place {
         const u32 width = p.terms[0].output_width.divisor,
                   height = p.terms[0].output_height.divisor;
         if (USES_PATCHES) return (image * height + min(y, height - 1)) * width + min(x, width - 1);
-        return SPREADS ? x * p.cell_width.divisor + y : x;
+        return SPREADS ? x * p.cells.width.divisor + y : x;
     }
 };
 

@@ -1,6 +1,7 @@
 /* The Hopper product's tiles and the ring of stages that feeds them. See hopper_product.cuh. */
 #pragma once
 
+#include "matrix/cells.cuh"
 #include "matrix/hopper.cuh"
 
 constexpr int ROWS = 64 * SLABS * WARPGROUPS;
@@ -40,20 +41,18 @@ struct problem {
     u32 prefetch_bytes, prefetch_share;
     u32 group_channels;
     divider group_filters, column_tiles;
-    /* A transposed convolution spreads each input pixel over a cell of output pixels. */
-    divider cell_size, cell_width, input_width;
-    u32 cell_height;
+    cell_map cells;
     divider squares_across, squares_down; /* With patches. */
     term terms[TERMS];
 };
 
 struct tile {
-    u32 row, column, cell_tap;
+    u32 index;
+    cell_pixel pixel;
+    u32 row, column;
 
-    METHOD tile(const problem &p, u32 index) {
-        if (p.runs_backwards) index = p.tiles - 1 - index;
-        cell_tap = SPREADS ? index % p.cell_size : 0;
-        if (SPREADS) index = index / p.cell_size;
+    METHOD tile(const problem &p, u32 turn)
+        : index(p.runs_backwards ? p.tiles - 1 - turn : turn), pixel(p.cells, index) {
         column = index % p.column_tiles * COLUMNS;
         row = (index / p.column_tiles * PAIR + (PAIR > 1 ? cluster_rank() : 0)) * ROWS;
     }

@@ -52,7 +52,8 @@ bool kiln_picture_of(const kiln_slot *input, bool looks_back, kiln_picture *out)
         for (int axis = 1; axis < 4; axis++) {
             span += input->view.shape.dims[axis] * out->operands[i].strides[axis];
         }
-        if (span > INT32_MAX) return false;
+        if (span > UINT32_MAX / (int64_t)kiln_dtype_size(out->operands[i].slot->view.dtype))
+            return false;
     }
     return true;
 }

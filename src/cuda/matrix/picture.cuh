@@ -10,7 +10,9 @@ template <class T> struct picture_operand {
     picture_strides strides;
 
     METHOD T at(int image, int y, int x, int channel) const {
-        const T *start = data + image * strides.image;
-        return start[y * (u32)strides.y + x * (u32)strides.x + channel * (u32)strides.channel];
+        /* A base that all threads share and 32 bits of offset make one instruction. */
+        const char *plane =
+            (const char *)(data + image * strides.image + channel * strides.channel);
+        return *(const T *)(plane + (y * (u32)strides.y + x * (u32)strides.x) * (u32)sizeof(T));
     }
 };

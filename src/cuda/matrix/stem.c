@@ -15,8 +15,8 @@ typedef struct tile {
 static const tile tiles[] = {
     {15, 17, 8, 1, true},      {15, 17, 4, 1, true},       {7, 17, 8, 1, true},
     {7, 9, 4, 1, true},        {15, 17, 8, 2, false},      {7, 17, 4, 2, false},
-    {7, 9, 4, 1, false},       {9, 119, 4, 1, true, true}, {15, 63, 4, 1, true, true},
-    {5, 63, 4, 1, true, true}, {3, 63, 4, 1, true, true},
+    {7, 9, 4, 1, false},       {9, 119, 4, 1, true, true}, {15, 61, 4, 1, true, true},
+    {5, 61, 4, 1, true, true}, {3, 61, 4, 1, true, true},
 };
 
 enum { MAX_CHANNELS = 4, MAX_FILTERS = 64, MAX_STEPS = 32, MAX_LOADS = 16 };
@@ -136,14 +136,17 @@ static bool lay_out_lines(const kiln_cuda_target *target, const stem *s, layout 
     int64_t line_steps = kiln_ceil_div(x->kernel, 4);
     out->filters = MAX_FILTERS;
     out->steps = s->product.axes[KILN_AXIS_Y].kernel * line_steps;
-    out->patch[1] = 2L * out->tile.width + 4 * line_steps;
-    out->shared_bytes = out->patch[0] * out->patch[1] * 8;
-    out->blocks = kiln_min(target->shared_per_multiprocessor / (out->shared_bytes + 1024),
-                           out->tile.width < 64 ? 4 : 3);
+    /* A thread keeps to its columns. The last line's matrix needs room as if it were dense, since
+     * compute-sanitizer takes it to be. */
+    out->patch[1] = out->tile.width < 64 ? 128 : 256;
+    out->shared_bytes = ((out->patch[0] + 1) * out->patch[1] + 8) * 8;
+    int64_t most_blocks = out->tile.width < 64 ? 4 : 3; /* For their registers. */
+    out->blocks =
+        kiln_min(target->shared_per_multiprocessor / (out->shared_bytes + 1024), most_blocks);
     for (int i = 0; i < 2; i++) {
         if (s->pool[i].kernel != 3 || s->pool[i].stride != 2) return false;
     }
-    return x->stride == 2 && x->dilation == 1 && out->steps <= MAX_LINE_STEPS &&
+    return x->stride == 2 && x->dilation == 1 && line_steps <= 2 && out->steps <= MAX_LINE_STEPS &&
            out->tiles <= INT32_MAX;
 }
 
@@ -157,7 +160,7 @@ static bool lay_out_squares(const kiln_cuda_target *target, const stem *s, layou
                         kiln_ceil_div(patch, 2) * 16;
     int64_t loads = kiln_ceil_div(patch, 32L * t->warps);
     int64_t registers = 16 + t->slabs * out->filters / 2 + loads * s->product.channels +
-                        (t->uses_wgmma ? 48 : 24 + 8L * t->slabs);
+                        (t->uses_wgmma ? 48 : 24 + t->slabs * (8L + out->filters / 3));
     out->blocks = kiln_min(target->shared_per_multiprocessor / (out->shared_bytes + 1024),
                            kiln_max(2048 / t->warps / kiln_max(registers, 128), 1));
     return loads <= MAX_LOADS;
@@ -218,7 +221,7 @@ static void write_source(const stem *s, const layout *l, const kiln_epilogue *ep
     kiln_epilogue_write(epilogue, recipe);
     kiln_picture_write(&s->picture, out);
     if (l->tile.uses_wgmma) {
-        kiln_define_wgmma(out, l->tile.goes_by_lines ? l->tile.width + 1 : l->filters,
+        kiln_define_wgmma(out, l->tile.goes_by_lines ? (l->tile.width + 7) / 8 * 8 : l->filters,
                           KILN_WGMMA_FROM_REGISTERS);
     }
     kiln_text_printf(out, "#include \"matrix/%s.cuh\"\n", entry_of(l));

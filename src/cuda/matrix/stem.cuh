@@ -30,6 +30,44 @@ struct alignas(16) shared_memory {
     patch_pixel patch[PATCH];
 };
 
+/* A thread's share of a patch, on its way from the input to shared memory. */
+struct patch_share {
+    picture::sample samples[LOADS][CHANNELS];
+
+    METHOD static bool locate(const problem &p, const tile &at, int load, int &y, int &x) {
+        const u32 cell = load * THREADS + threadIdx.x;
+        y = at.top * STRIDE_Y - p.pad_y + (int)(cell / PATCH_WIDTH);
+        x = at.left * STRIDE_X - p.pad_x + (int)(cell % PATCH_WIDTH);
+        return cell < PATCH && (u32)y < (u32)p.input_height && (u32)x < (u32)p.input_width;
+    }
+    METHOD void fetch(const problem &p, const picture &input, const tile &at) {
+        UNROLL for (int load = 0; load < LOADS; load++) {
+            int y, x;
+            const bool is_inside = locate(p, at, load, y, x);
+            UNROLL for (int c = 0; c < CHANNELS; c++) {
+                samples[load][c] = is_inside ? input.fetch(at.image, y, x, c) : picture::sample{};
+            }
+        }
+    }
+    METHOD void deliver(const problem &p, const picture &input, const tile &at,
+                        shared_memory &shared) const {
+        UNROLL for (int load = 0; load < LOADS; load++) {
+            int y, x;
+            f32 pixel[4] = {};
+            if (locate(p, at, load, y, x)) {
+                UNROLL for (int c = 0; c < CHANNELS; c++) {
+                    pixel[c] = input.prepare(samples[load][c], at.image, y, x, c);
+                }
+            }
+            const u32 cell = load * THREADS + threadIdx.x;
+            if (cell < PATCH) {
+                shared.patch[cell] = {
+                    {round_pair(pixel[0], pixel[1]), round_pair(pixel[2], pixel[3])}};
+            }
+        }
+    }
+};
+
 /* In pixels of the patch. The taps that pad the last step have zero weights. */
 DEVICE u32 tap_offset(u32 tap) {
     if (tap >= TAPS) tap = 0;
@@ -179,7 +217,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
     }
     await_inputs();
 
-    patch_share<LOADS> share;
+    patch_share share;
     share.fetch(p, input, tile(p, blockIdx.x));
     await_copy_groups<0>();
 #if USES_WGMMA
@@ -187,7 +225,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
 #endif
     for (u32 index = blockIdx.x; index < p.tiles; index += gridDim.x) {
         const tile at(p, index);
-        share.deliver(p, input, at, shared.patch);
+        share.deliver(p, input, at, shared);
         __syncthreads();
         if (index + gridDim.x < p.tiles) share.fetch(p, input, tile(p, index + gridDim.x));
         convolve(p, finish, at, shared);

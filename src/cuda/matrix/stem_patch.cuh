@@ -1,4 +1,4 @@
-/* The tiles of both stem kernels, and the input under them, with four channels to a pixel. */
+/* The tiles of both stem kernels. The input under a tile has four channels to a pixel. */
 #pragma once
 
 constexpr int THREADS = 32 * WARPS, PATCH = PATCH_HEIGHT * PATCH_WIDTH;
@@ -52,38 +52,3 @@ DEVICE void store_pooled(const epilogue &finish, u32 row, u32 filter,
         *(pack<u32, PAIRS> *)(finish.output + row * finish.pitch + filter) = pairs;
     }
 }
-
-/* A thread's share of a patch from cell `first` on, on its way from the input to shared memory. */
-template <int LOADS> struct patch_share {
-    picture::sample samples[LOADS][CHANNELS];
-
-    METHOD static bool locate(const problem &p, const tile &at, u32 cell, int &y, int &x) {
-        y = at.top * STRIDE_Y - p.pad_y + (int)(cell / PATCH_WIDTH);
-        x = at.left * STRIDE_X - p.pad_x + (int)(cell % PATCH_WIDTH);
-        return cell < PATCH && (u32)y < (u32)p.input_height && (u32)x < (u32)p.input_width;
-    }
-    METHOD void fetch(const problem &p, const picture &input, const tile &at, u32 first = 0) {
-        UNROLL for (int load = 0; load < LOADS; load++) {
-            int y, x;
-            const bool is_inside = locate(p, at, first + load * THREADS + threadIdx.x, y, x);
-            UNROLL for (int c = 0; c < CHANNELS; c++) {
-                samples[load][c] = is_inside ? input.fetch(at.image, y, x, c) : picture::sample{};
-            }
-        }
-    }
-    METHOD void deliver(const problem &p, const picture &input, const tile &at, patch_pixel *patch,
-                        u32 first = 0) const {
-        UNROLL for (int load = 0; load < LOADS; load++) {
-            const u32 cell = first + load * THREADS + threadIdx.x;
-            int y, x;
-            f32 pixel[4] = {};
-            if (locate(p, at, cell, y, x)) {
-                UNROLL for (int c = 0; c < CHANNELS; c++) {
-                    pixel[c] = input.prepare(samples[load][c], at.image, y, x, c);
-                }
-            }
-            if (cell < PATCH)
-                patch[cell] = {{round_pair(pixel[0], pixel[1]), round_pair(pixel[2], pixel[3])}};
-        }
-    }
-};

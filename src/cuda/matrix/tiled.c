@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/integer.h"
+#include "cuda/matrix/cells.h"
 #include "cuda/matrix/epilogue.h"
 #include "cuda/matrix/families.h"
 #include "cuda/matrix/groups.h"
@@ -37,7 +38,14 @@ typedef struct problem_arguments {
     int64_t input_pitch, weight_pitch;
     kiln_row_map input_batches, weight_batches;
     axis_arguments axes[KILN_MAX_SPATIAL_RANK];
+    kiln_cell_map cells;
 } problem_arguments;
+
+/* A step as it is given, and as the kernel computes it. */
+typedef struct problem {
+    kiln_product given, product;
+    kiln_cells cells;
+} problem;
 
 typedef struct layout {
     tile tile;
@@ -81,8 +89,9 @@ static bool can_track(const kiln_product *product, const layout *l) {
            (product->weights->view.dtype == l->element || size == 1);
 }
 
-static bool lay_out(const kiln_cuda_target *target, const kiln_product *product,
-                    kiln_variant variant, layout *out) {
+static bool lay_out(const kiln_cuda_target *target, const problem *p, kiln_variant variant,
+                    layout *out) {
+    const kiln_product *product = &p->product;
     if (variant.tile >= KILN_COUNT_OF(tiles) || !variant.split || variant.split > MAX_SPLIT) {
         return false;
     }
@@ -103,14 +112,16 @@ static bool lay_out(const kiln_cuda_target *target, const kiln_product *product,
     out->copies_alone = target->architecture >= 80;
     if (!out->copies_alone) out->tile.stages = 2;
     out->is_tracked = can_track(product, out);
-    /* The other loader needs more registers. */
-    if (!out->is_tracked) out->tile.blocks = (int)kiln_min(t->blocks, 2);
+    /* The other loader needs more registers, and so do 64 float32 sums with their factors. */
+    int sums = t->rows * t->columns / threads_of(t);
+    if (!out->is_tracked || (!uses_tensor_cores && sums >= 64))
+        out->tile.blocks = (int)kiln_min(t->blocks, 2);
     out->column_tiles = kiln_ceil_div(out->columns, t->columns);
-    out->tiles = out->row_tiles * out->column_tiles * product->groups * product->batches;
+    out->tiles = out->row_tiles * out->column_tiles * product->groups * product->batches *
+                 kiln_cell_pixels(&p->cells);
     out->steps = kiln_ceil_div(product->taps * product->channels, out->depth);
     out->shared_bytes = out->tile.stages * (t->rows + t->columns) * t->line_bytes;
 
-    int sums = t->rows * t->columns / threads_of(t);
     int loads = (t->rows / out->input_run + t->columns / out->weight_run) * out->depth;
     return out->shared_bytes + 16 * (t->rows + 1) <= target->shared_per_block &&
            out->tiles <= INT32_MAX && out->steps < INT32_MAX / MAX_SPLIT &&
@@ -136,16 +147,8 @@ static double estimate(const kiln_cuda_target *target, const layout *l, int spli
     return waves * (steps * step + area / 8) + latency + (split > 1 ? 2000 + split * area / 16 : 0);
 }
 
-/* Joins narrow groups, so that tensor cores get whole blocks and loads whole runs. `out` has the
- * joined ones. */
-static bool read_step(const kiln_cuda_target *target, const kiln_step *step, kiln_product *given,
-                      kiln_product *out) {
-    if (!kiln_quantised_product_of(step, given)) return false;
-    *out = *given;
-    if (!kiln_product_fits_tensor_cores(given, target) || kiln_product_reads_bytes(given) ||
-        !kiln_slot_is_constant(given->weights)) {
-        return true;
-    }
+/* Joins narrow groups, so that tensor cores get whole blocks and loads whole runs. */
+static void join_groups(const kiln_product *given, kiln_product *out) {
     for (int64_t joined = 1; joined <= given->groups; joined++) {
         int64_t channels = joined * given->channels;
         if (channels > MOST_JOINED_CHANNELS) break;
@@ -158,17 +161,30 @@ static bool read_step(const kiln_cuda_target *target, const kiln_step *step, kil
         if (joined > 1) out->weight_pitch = out->taps * channels;
         break;
     }
+}
+
+static bool read_step(const kiln_cuda_target *target, const kiln_step *step, problem *out) {
+    const kiln_product *given = &out->given;
+    if (!kiln_quantised_product_of(step, &out->given)) return false;
+    out->product = *given;
+    out->cells = KILN_NO_CELLS;
+    if (given->is_transposed_convolution && kiln_regard_as_cells(&out->product, &out->cells)) {
+        out->product.is_transposed_convolution = false;
+    } else if (kiln_product_fits_tensor_cores(given, target) && !kiln_product_reads_bytes(given) &&
+               kiln_slot_is_constant(given->weights)) {
+        join_groups(given, &out->product);
+    }
     return true;
 }
 
 static void list(const kiln_cuda_target *target, const kiln_step *step, kiln_shortlist *out) {
-    kiln_product given, product;
-    if (!read_step(target, step, &given, &product)) return;
+    problem p;
+    if (!read_step(target, step, &p)) return;
     for (size_t i = 0; i < KILN_COUNT_OF(tiles); i++) {
         for (int split = 1; split <= MAX_SPLIT; split *= 2) {
             kiln_variant variant = {.tile = (uint8_t)i, .split = (uint8_t)split};
             layout l;
-            if (!lay_out(target, &product, variant, &l)) break;
+            if (!lay_out(target, &p, variant, &l)) break;
             if (split > 1 &&
                 (l.tiles * split > 3L * target->multiprocessors || l.steps < 3L * split)) {
                 break;
@@ -178,7 +194,8 @@ static void list(const kiln_cuda_target *target, const kiln_step *step, kiln_sho
     }
 }
 
-static void write_source(const kiln_epilogue *epilogue, const layout *l, kiln_cuda_recipe *recipe) {
+static void write_source(const problem *p, const kiln_epilogue *epilogue, const layout *l,
+                         kiln_cuda_recipe *recipe) {
     const kiln_product *product = epilogue->product;
     const tile *t = &l->tile;
     kiln_text *out = &recipe->source;
@@ -188,6 +205,7 @@ static void write_source(const kiln_epilogue *epilogue, const layout *l, kiln_cu
                 {"WARPS_DOWN", t->warps_down}, {"WARPS_ACROSS", t->warps_across},
                 {"STAGES", t->stages}, {"BLOCKS_PER_MULTIPROCESSOR", t->blocks},
                 {"USES_TENSOR_CORES", l->element != KILN_F32}, {"WINDOW_RANK", l->window_rank},
+                {"SPREADS", kiln_cell_pixels(&p->cells) > 1},
                 {"IS_TRANSPOSED_CONVOLUTION", product->is_transposed_convolution},
                 {"TRANSPOSES_INPUT", product->transposes_input},
                 {"TRANSPOSES_WEIGHTS", product->transposes_weights}, {"INPUT_RUN", l->input_run},
@@ -208,8 +226,8 @@ static void write_source(const kiln_epilogue *epilogue, const layout *l, kiln_cu
     kiln_text_puts(out, "#include \"matrix/tiled_product.cuh\"\n");
 }
 
-static void pass_problem(const kiln_product *product, const layout *l, int split,
-                         kiln_cuda_recipe *recipe) {
+static void pass_problem(const problem *p, const layout *l, int split, kiln_cuda_recipe *recipe) {
+    const kiln_product *product = &p->product;
     problem_arguments arguments = {
         .rows = (uint32_t)product->rows,
         .columns = (uint32_t)l->columns,
@@ -225,6 +243,7 @@ static void pass_problem(const kiln_product *product, const layout *l, int split
         .weight_pitch = product->weight_pitch,
         .input_batches = product->input_batches,
         .weight_batches = product->weight_batches,
+        .cells = kiln_cell_map_of(product, &p->cells),
     };
     for (int i = 0; i < l->window_rank; i++) {
         const kiln_product_axis *axis = window_axis(product, l, i);
@@ -240,23 +259,22 @@ static void pass_problem(const kiln_product *product, const layout *l, int split
 
 static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln_variant variant,
                      kiln_cuda_recipe *recipe) {
-    kiln_product given, product;
+    problem p;
     layout l;
-    if (!read_step(target, step, &given, &product) || !lay_out(target, &product, variant, &l))
-        return false;
+    if (!read_step(target, step, &p) || !lay_out(target, &p, variant, &l)) return false;
     /* Partial sums take memory, and gain nothing once the tiles alone fill the card. */
     int split = l.tiles > 2L * target->multiprocessors ? 1 : variant.split;
-    kiln_epilogue epilogue = {.product = &product, .output = product.output};
-    write_source(&epilogue, &l, recipe);
+    kiln_epilogue epilogue = {.product = &p.product, .output = p.product.output};
+    write_source(&p, &epilogue, &l, recipe);
     kiln_cuda_geometry geometry = {.grid = {(uint32_t)l.tiles, (uint32_t)split},
                                    .block = {(uint32_t)threads_of(&l.tile)},
                                    .shared_bytes = (uint32_t)l.shared_bytes};
     kiln_cuda_add_launch(recipe, "tiled_product", &geometry);
-    kiln_cuda_pass_address(recipe, kiln_cuda_slot(product.input));
-    kiln_cuda_pass_address(recipe, product.groups == given.groups
-                                       ? kiln_cuda_slot(product.weights)
-                                       : kiln_widened_weights(&given, l.columns, recipe));
-    kiln_cuda_pass_address(recipe, kiln_cuda_slot(product.bias));
+    kiln_cuda_pass_address(recipe, kiln_cuda_slot(p.product.input));
+    kiln_cuda_pass_address(recipe, p.product.groups == p.given.groups
+                                       ? kiln_cell_weights(&p.product, &p.cells, recipe)
+                                       : kiln_widened_weights(&p.given, l.columns, recipe));
+    kiln_cuda_pass_address(recipe, kiln_cuda_slot(p.product.bias));
     kiln_cuda_buffer partials = {0}, arrivals = {0};
     if (split > 1) {
         partials =
@@ -265,7 +283,7 @@ static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln
     }
     kiln_cuda_pass_address(recipe, partials);
     kiln_cuda_pass_address(recipe, arrivals);
-    pass_problem(&product, &l, split, recipe);
+    pass_problem(&p, &l, split, recipe);
     kiln_epilogue_pass(&epilogue, recipe);
     return true;
 }

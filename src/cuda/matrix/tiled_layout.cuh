@@ -2,6 +2,7 @@
 #pragma once
 
 #include "matrix/boxes.cuh"
+#include "matrix/cells.cuh"
 #include "matrix/copy.cuh"
 
 constexpr int THREADS = 32 * WARPS_DOWN * WARPS_ACROSS;
@@ -23,6 +24,7 @@ struct problem {
     i64 input_pitch, weight_pitch;
     row_map input_batches, weight_batches;
     axis axes[3];
+    cell_map cells;
 };
 
 /* A tile's matrices, and its corner in them. */
@@ -30,6 +32,7 @@ struct tile {
     const input_type *input;
     const weight_type *weights;
     u32 row, column;
+    cell_pixel pixel;
 };
 
 /* Where a term of a row lies in a stage, in bytes. */
@@ -55,13 +58,14 @@ struct alignas(16) window {
     int first_pixel, start[3];
 };
 
-DEVICE window window_of(const problem &p, u32 row) {
+DEVICE window window_of(const problem &p, const cell_pixel &pixel, u32 row) {
     window w = {};
     u32 pixels = 1;
     UNROLL for (int i = WINDOW_RANK - 1; i >= 0; i--) {
         const axis &a = p.axes[i];
         const int at = row % a.output;
         w.start[i] = IS_TRANSPOSED_CONVOLUTION ? at + a.front : at * a.stride.divisor - a.front;
+        w.start[i] += i == WINDOW_RANK - 1 ? pixel.delay_x(p.cells) : pixel.delay_y(p.cells);
         row = row / a.output;
         pixels *= a.input;
     }

@@ -92,7 +92,7 @@ struct loader {
         windows = of_rows;
         if (!WINDOW_RANK) return;
         for (u32 i = threadIdx.x; i < ROWS; i += THREADS) {
-            of_rows[i] = window_of(p, min(at.row + i, p.rows - 1));
+            of_rows[i] = window_of(p, at.pixel, min(at.row + i, p.rows - 1));
         }
         __syncthreads();
     }

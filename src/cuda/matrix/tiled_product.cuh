@@ -189,12 +189,15 @@ DEVICE void write_sums(const problem &p, const epilogue &finish, const bias0_typ
             }
             const u32 channel = column_base + min(column_of(i % RUNS), p.columns - RUN);
             add_bias(bias, channel, values[i]);
-            finish.apply(row_base + min(first_row + 8 * line, p.rows - 1), channel, values[i]);
+            finish.apply(row_base +
+                             at.pixel.output_row(p.cells, min(first_row + 8 * line, p.rows - 1)),
+                         channel, values[i]);
         }
         UNROLL for (int i = 0; i < LINES * RUNS; i++) {
             const u32 row = first_row + 8 * (first + i / RUNS), column = column_of(i % RUNS);
             if (row < p.rows && column < p.columns) {
-                finish.store(row_base + row, column_base + column, values[i]);
+                finish.store(row_base + at.pixel.output_row(p.cells, row), column_base + column,
+                             values[i]);
             }
         }
     }
@@ -205,12 +208,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
                   block_sums *partials, u32 *arrivals, const problem p, EPILOGUE_PARAMETERS) {
     extern __shared__ __align__(128) char stages[];
     release_dependents();
-    const u32 index = p.runs_backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+    u32 index = p.runs_backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+    const cell_pixel pixel(p.cells, index);
+    weights += pixel.index * p.depth;
     const u32 band = index / p.column_tiles, matrix = band / p.row_tiles;
     const u32 group = matrix % p.groups, batch = matrix / p.groups;
     const tile at = {input + p.input_batches.offset(batch) + group * p.channels.divisor,
                      weights + p.weight_batches.offset(batch) + group * p.columns * p.weight_pitch,
-                     band % p.row_tiles * ROWS, index % p.column_tiles * COLUMNS};
+                     band % p.row_tiles * ROWS, index % p.column_tiles * COLUMNS, pixel};
     loader from(p, at);
     warp_sums sums = {};
     multiply_tile(p, from, stages, sums);

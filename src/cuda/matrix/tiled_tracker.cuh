@@ -51,8 +51,7 @@ struct loader {
                (copy < INPUTS ? copy * STRIDE : ROWS + (copy - INPUTS) * STRIDE) * LINE_BYTES;
     }
 
-    METHOD void track_window(const problem &p, int copy, u32 row) {
-        const window w = window_of(p, row);
+    METHOD void track_window(const problem &p, int copy, const window &w) {
         int pixel = 0;
         padding[copy] = 0;
         UNROLL for (int i = 0; i < WINDOW_RANK; i++) pixel = pixel * p.axes[i].input + w.start[i];
@@ -71,7 +70,7 @@ struct loader {
         UNROLL for (int copy = 0; copy < INPUTS; copy++) {
             const u32 row = min(at.row + line_of(copy), p.rows - 1);
             starts[copy] = row * (int)p.input_pitch;
-            if (WINDOW_RANK) track_window(p, copy, row);
+            if (WINDOW_RANK) track_window(p, copy, window_of(p, at.pixel, row));
         }
         UNROLL for (int copy = INPUTS; copy < COUNT; copy++) {
             const u32 column = min(at.column + column_in_line(line_of(copy)), p.columns - 1);
