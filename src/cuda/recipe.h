@@ -84,6 +84,8 @@ typedef struct kiln_cuda_recipe {
     KILN_VEC(kiln_step *) merged;
     KILN_VEC(const kiln_cuda_derived *) derived;
     size_t scratch_size, counter_count;
+    bool
+        saves_power; /* It moves less data than its rivals, so the tuner gives it close contests. */
     bool is_declined; /* Set it if the tactic cannot run this step. */
     bool failed;      /* Memory ran out. */
 } kiln_cuda_recipe;

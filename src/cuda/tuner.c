@@ -6,6 +6,9 @@
 #include "cuda/timer.h"
 #include "ir/infer.h"
 
+/* A timing is too short to meet the power limit, at which an H100 runs large batches 8% slower. */
+static const float THRIFTY_SHARE = 0.98F;
+
 typedef struct candidate {
     kiln_cuda_choice choice;
     float seconds;
@@ -106,6 +109,7 @@ static kiln_error *time_candidates(tuner *t, contest *c) {
                           "timing tactic %llx", (unsigned long long)entrant->choice.tactic);
             if (isinf(entrant->seconds)) continue;
             report(t, c, entrant);
+            if (recipe->saves_power) entrant->seconds *= THRIFTY_SHARE;
         }
         if (recipe->merged.count) continue;
         if (!c->alone || entrant->seconds < c->alone->seconds) c->alone = entrant;

@@ -224,11 +224,17 @@ class Layers:
         self.outputs.append(self.linear(self.op("Abs", self.activated(y)), width, 8))
 
     def attention(self):
-        tokens, heads, depth = self.pick(5, 64, 130, 197), self.pick(2, 3), self.pick(32, 40, 64)
-        x = self.input(tokens, 48)
+        self.attend(self.pick(5, 64, 130, 197), self.pick(2, 3), self.pick(32, 40, 64), 48)
+
+    def short_attention(self):
+        """Enough heads over few enough tokens that one kernel takes the projection too."""
+        self.attend(self.pick(7, 49, 70, 128), 12, self.pick(32, 64), self.pick(48, 328))
+
+    def attend(self, tokens, heads, depth, width):
+        x = self.input(tokens, width)
 
         def projected(*perm):
-            split = self.reshape(self.linear(x, 48, heads * depth), 0, 0, heads, depth)
+            split = self.reshape(self.linear(x, width, heads * depth), 0, 0, heads, depth)
             return self.op("Transpose", split, perm=perm)
 
         scores = self.op("MatMul", projected(0, 2, 1, 3), projected(0, 2, 3, 1))
@@ -314,6 +320,7 @@ KINDS = (
     "gate",
     "matmul",
     "attention",
+    "short_attention",
     "formula",
     "formula_in_runs",
     "formula_of_rows",

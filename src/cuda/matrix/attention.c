@@ -1,4 +1,6 @@
 /* Chooses and launches attention: attention.cuh. */
+#include "cuda/matrix/attention.h"
+
 #include "base/integer.h"
 #include "cuda/matrix/families.h"
 #include "cuda/matrix/source.h"
@@ -12,27 +14,19 @@ static const tile tiles[] = {{2, 1, 4},       {2, 1, 2},      {4, 1, 2},       {
                              {4, 2, 2},       {7, 1, 2},      {4, 1, 2, true}, {4, 1, 4, true},
                              {8, 1, 2, true}, {8, 1, 4, true}};
 
-enum { KEYS = 64, MAX_DEPTH = 256, MAX_TOKENS = 1 << 30 };
+enum { KEYS = KILN_ATTENTION_KEYS, MAX_DEPTH = 256, MAX_TOKENS = 1 << 30 };
 enum { NO_MASK, MASK_OF_KEYS, MASK_OF_PAIRS };
 
-/* The kernel's `strides` and `problem`. */
-typedef struct strides {
-    int64_t batch, token, head;
-} strides;
+typedef kiln_attention_strides strides;
+typedef kiln_attention_operand operand;
 
+/* The kernel's `problem`. */
 typedef struct problem_arguments {
     int32_t queries, keys;
     kiln_cuda_divider query_tiles, heads, heads_per_group;
     float scale;
     strides q, k, v, output, mask;
 } problem_arguments;
-
-/* A tensor of [batch, token, head, depth], where it lies. */
-typedef struct operand {
-    kiln_cuda_buffer buffer;
-    strides strides;
-    kiln_step *slice; /* The step that it looks through, or NULL. */
-} operand;
 
 typedef struct layout {
     tile tile;
@@ -79,7 +73,13 @@ static bool look_through_slice(const kiln_slot *slot, operand *out) {
     return true;
 }
 
-static bool takes_step(const kiln_cuda_target *target, const kiln_step *step) {
+operand kiln_attention_input(const kiln_step *step, int index) {
+    operand sliced;
+    return look_through_slice(step->inputs[index], &sliced) ? sliced
+                                                            : operand_in_place(step->inputs[index]);
+}
+
+bool kiln_attention_fits(const kiln_cuda_target *target, const kiln_step *step) {
     if (step->node->op->id != KILN_OP_ATTENTION) return false;
     kiln_dtype dtype = step->outputs[0]->view.dtype;
     for (int i = 0; i < 4; i++) {
@@ -93,7 +93,7 @@ static bool takes_step(const kiln_cuda_target *target, const kiln_step *step) {
     return kiln_tensor_cores_take(target, dtype) && attrs->scale > 0;
 }
 
-static bool is_swizzled(int64_t depth) {
+bool kiln_attention_is_swizzled(int64_t depth) {
     return depth == 32 || depth == 64;
 }
 
@@ -110,8 +110,9 @@ static bool lay_out(const kiln_cuda_target *target, const kiln_step *step, kiln_
     out->shared_bytes =
         2 * (queries * (kiln_max(key_depth, value_depth) + 8) +
              (int64_t)t->stages * KEYS * (key_depth + value_depth + (t->uses_wgmma ? 0 : 16)));
-    if (t->uses_wgmma && (target->family < KILN_CUDA_WGMMA || !is_swizzled(key_depth) ||
-                          !is_swizzled(value_depth))) {
+    if (t->uses_wgmma &&
+        (target->family < KILN_CUDA_WGMMA || !kiln_attention_is_swizzled(key_depth) ||
+         !kiln_attention_is_swizzled(value_depth))) {
         return false;
     }
     int64_t registers =
@@ -122,7 +123,7 @@ static bool lay_out(const kiln_cuda_target *target, const kiln_step *step, kiln_
 }
 
 static void list(const kiln_cuda_target *target, const kiln_step *step, kiln_shortlist *out) {
-    if (!takes_step(target, step)) return;
+    if (!kiln_attention_fits(target, step)) return;
     for (size_t i = 0; i < KILN_COUNT_OF(tiles); i++) {
         kiln_variant variant = {.tile = (uint8_t)i};
         layout l;
@@ -133,26 +134,25 @@ static void list(const kiln_cuda_target *target, const kiln_step *step, kiln_sho
     }
 }
 
-static void write_source(const kiln_step *step, const layout *l, kiln_text *out) {
+void kiln_attention_write(const kiln_step *step, int warps, int slabs, bool uses_wgmma,
+                          kiln_text *out) {
     const kiln_attention_attrs *attrs = step->node->attrs;
     const kiln_slot *mask = step->inputs[3];
     const kiln_dim *mask_dims = mask ? step->node->inputs[3]->type.dims : NULL;
     int kind = !mask ? NO_MASK : kiln_dim_is(mask_dims[2], 1) ? MASK_OF_KEYS : MASK_OF_PAIRS;
     bool spans_keys = mask && dims_of(mask)[3] == dims_of(step->inputs[1])[1];
-    KILN_DEFINE(out, {"WARPS", l->tile.warps}, {"SLABS", l->tile.slabs}, {"STAGES", l->tile.stages},
-                {"USES_WGMMA", l->tile.uses_wgmma}, {"KEY_DEPTH", dims_of(step->inputs[0])[3]},
+    KILN_DEFINE(out, {"WARPS", warps}, {"SLABS", slabs}, {"USES_WGMMA", uses_wgmma},
+                {"KEY_DEPTH", dims_of(step->inputs[0])[3]},
                 {"VALUE_DEPTH", dims_of(step->inputs[2])[3]}, {"IS_CAUSAL", attrs->causal},
-                {"MASK", kind}, {"MASK_SPANS_KEYS", spans_keys},
-                {"BLOCKS_PER_MULTIPROCESSOR", l->resident_blocks});
+                {"MASK", kind}, {"MASK_SPANS_KEYS", spans_keys});
     kiln_define_element(out, step->outputs[0]->view.dtype);
     kiln_define_type(out, "mask_type", mask ? mask->view.dtype : KILN_BOOL);
-    if (l->tile.uses_wgmma) {
+    if (uses_wgmma) {
         int value_depth = (int)kiln_round_up((size_t)dims_of(step->inputs[2])[3], 16);
         kiln_define_wgmma(out, KEYS, KILN_WGMMA_FROM_REGISTERS);
         kiln_define_wgmma(out, 16, KILN_WGMMA_FROM_REGISTERS);
         kiln_define_wgmma(out, value_depth, KILN_WGMMA_BY_TRANSPOSED);
     }
-    kiln_text_puts(out, "#include \"matrix/attention.cuh\"\n");
 }
 
 static strides mask_strides(const kiln_slot *mask) {
@@ -162,21 +162,11 @@ static strides mask_strides(const kiln_slot *mask) {
     return (strides){dims[0] > 1 ? batch : 0, dims[2] > 1 ? token : 0, dims[1] > 1 ? head : 0};
 }
 
-static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln_variant variant,
-                     kiln_cuda_recipe *recipe) {
-    layout l;
-    if (!takes_step(target, step) || !lay_out(target, step, variant, &l)) return false;
-    write_source(step, &l, &recipe->source);
-    kiln_cuda_geometry geometry = {.grid = {(uint32_t)l.blocks},
-                                   .block = {32 * (uint32_t)l.tile.warps},
-                                   .shared_bytes = (uint32_t)l.shared_bytes};
-    kiln_cuda_add_launch(recipe, "attention", &geometry);
+void kiln_attention_pass(const kiln_step *step, int64_t query_tiles, kiln_cuda_recipe *recipe) {
     operand inputs[3];
     for (int i = 0; i < 3; i++) {
-        inputs[i] = operand_in_place(step->inputs[i]);
-        if (look_through_slice(step->inputs[i], &inputs[i]))
-            kiln_cuda_merge(recipe, inputs[i].slice);
-        kiln_cuda_pass_address(recipe, inputs[i].buffer);
+        inputs[i] = kiln_attention_input(step, i);
+        if (inputs[i].slice) kiln_cuda_merge(recipe, inputs[i].slice);
     }
     operand output = operand_in_place(step->outputs[0]);
     kiln_cuda_pass_address(recipe, kiln_cuda_slot(step->inputs[3]));
@@ -184,11 +174,28 @@ static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln
     const kiln_attention_attrs *attrs = step->node->attrs;
     const int64_t *q = dims_of(step->inputs[0]), *k = dims_of(step->inputs[1]);
     KILN_CUDA_PASS(recipe, problem_arguments, .queries = (int32_t)q[1], .keys = (int32_t)k[1],
-                   .query_tiles = kiln_cuda_divider_of(l.query_tiles),
+                   .query_tiles = kiln_cuda_divider_of(query_tiles),
                    .heads = kiln_cuda_divider_of(q[2]),
                    .heads_per_group = kiln_cuda_divider_of(q[2] / k[2]), .scale = attrs->scale,
                    .q = inputs[0].strides, .k = inputs[1].strides, .v = inputs[2].strides,
                    .output = output.strides, .mask = mask_strides(step->inputs[3]));
+}
+
+static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln_variant variant,
+                     kiln_cuda_recipe *recipe) {
+    layout l;
+    if (!kiln_attention_fits(target, step) || !lay_out(target, step, variant, &l)) return false;
+    kiln_attention_write(step, l.tile.warps, l.tile.slabs, l.tile.uses_wgmma, &recipe->source);
+    KILN_DEFINE(&recipe->source, {"STAGES", l.tile.stages},
+                {"BLOCKS_PER_MULTIPROCESSOR", l.resident_blocks});
+    kiln_text_puts(&recipe->source, "#include \"matrix/attention.cuh\"\n");
+    kiln_cuda_geometry geometry = {.grid = {(uint32_t)l.blocks},
+                                   .block = {32 * (uint32_t)l.tile.warps},
+                                   .shared_bytes = (uint32_t)l.shared_bytes};
+    kiln_cuda_add_launch(recipe, "attention", &geometry);
+    for (int i = 0; i < 3; i++)
+        kiln_cuda_pass_address(recipe, kiln_attention_input(step, i).buffer);
+    kiln_attention_pass(step, l.query_tiles, recipe);
     return true;
 }
 

@@ -34,6 +34,7 @@ typedef struct kiln_matrix_family {
 
 extern const kiln_matrix_family kiln_stem_family, kiln_depthwise_family, kiln_hopper_family,
     kiln_hopper_chain_family, kiln_tiled_family, kiln_attention_family, kiln_bottleneck_family,
-    kiln_formula_family, kiln_norm_family, kiln_gate_family, kiln_hopper_byte_fold_family;
+    kiln_formula_family, kiln_norm_family, kiln_gate_family, kiln_hopper_byte_fold_family,
+    kiln_projected_attention_family;
 
 #endif

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/integer.h"
+#include "cuda/matrix/boxes.h"
 #include "cuda/matrix/groups.h"
 #include "cuda/matrix/source.h"
 #include "cuda/scalar.h"
@@ -64,29 +65,9 @@ static kiln_cuda_buffer weight_buffer(const kiln_hopper_layout *layout,
     return kiln_widened_weights(product, layout->tile.columns, recipe);
 }
 
-/* A tensor, innermost axis first. Pitches are in elements, from axis 1 on. */
-typedef struct box_grid {
-    uint32_t rank;
-    int64_t dims[4], pitches[3], box[4];
-} box_grid;
-
-static kiln_cuda_tensor_map map_of(kiln_dtype dtype, box_grid grid) {
-    size_t size = kiln_dtype_size(dtype);
-    kiln_cuda_tensor_map map = {.dtype = dtype,
-                                .rank = grid.rank,
-                                .swizzle = (uint32_t)(grid.box[0] * size),
-                                .l2_promotion = 128};
-    for (uint32_t i = 0; i < grid.rank; i++) {
-        map.dims[i] = (uint64_t)grid.dims[i];
-        map.box[i] = (uint32_t)grid.box[i];
-        if (i) map.strides[i - 1] = (uint64_t)grid.pitches[i - 1] * size;
-    }
-    return map;
-}
-
-static box_grid picture_grid(int64_t images, int64_t height, int64_t width, int64_t channels,
-                             int64_t pitch) {
-    return (box_grid){
+static kiln_box_grid picture_grid(int64_t images, int64_t height, int64_t width, int64_t channels,
+                                  int64_t pitch) {
+    return (kiln_box_grid){
         4, {channels, width, height, images}, {pitch, pitch * width, pitch * width * height}, {0}};
 }
 
@@ -106,7 +87,7 @@ static void pass_inputs(const kiln_hopper_layout *layout, const kiln_product *pr
                         kiln_cuda_recipe *recipe) {
     int64_t channels = product->channels * product->groups, pitch = product->input_pitch;
     bool has_window = kiln_product_has_window(product);
-    box_grid grid = {
+    kiln_box_grid grid = {
         3, {channels, product->rows, 1}, {pitch, pitch}, {layout->depth, layout->rows, 1}};
     if (has_window) {
         grid = picture_grid(product->images, product->axes[KILN_AXIS_Y].input,
@@ -114,7 +95,7 @@ static void pass_inputs(const kiln_hopper_layout *layout, const kiln_product *pr
         memcpy(grid.box, (int64_t[]){layout->depth, layout->patch[1], layout->patch[0], 1},
                sizeof grid.box);
     }
-    kiln_cuda_tensor_map map = map_of(product->input->view.dtype, grid);
+    kiln_cuda_tensor_map map = kiln_tensor_map_of(product->input->view.dtype, grid);
     if (has_window && !layout->uses_patches) regard_as_im2col(layout, product, &map);
     kiln_cuda_pass_tensor_map(recipe, kiln_cuda_slot(product->input), &map);
 }
@@ -123,11 +104,11 @@ static void pass_weights(const kiln_hopper_layout *layout, const kiln_hopper_ter
                          kiln_cuda_recipe *recipe) {
     const kiln_product *product = &term->product;
     int64_t pitch = product->groups == 1 ? product->weight_pitch : filter_size(term);
-    box_grid grid = {3,
-                     {term->width, product->filters, filter_size(term) / term->width},
-                     {pitch, term->width},
-                     {layout->depth, layout->tile.columns / layout->pair, 1}};
-    kiln_cuda_tensor_map map = map_of(product->weights->view.dtype, grid);
+    kiln_box_grid grid = {3,
+                          {term->width, product->filters, filter_size(term) / term->width},
+                          {pitch, term->width},
+                          {layout->depth, layout->tile.columns / layout->pair, 1}};
+    kiln_cuda_tensor_map map = kiln_tensor_map_of(product->weights->view.dtype, grid);
     kiln_cuda_pass_tensor_map(recipe, weight_buffer(layout, term, recipe), &map);
 }
 
@@ -139,12 +120,12 @@ static int chained_line(const kiln_hopper_layout *layout) {
 
 static void pass_chained_weights(const kiln_product *product, const kiln_hopper_layout *layout,
                                  kiln_cuda_recipe *recipe) {
-    box_grid grid = {3,
-                     {product->channels, product->filters, 1},
-                     {product->weight_pitch, product->weight_pitch},
-                     {chained_line(layout) / layout->input_size,
-                      (int64_t)layout->parts * layout->part_columns, 1}};
-    kiln_cuda_tensor_map map = map_of(product->weights->view.dtype, grid);
+    kiln_box_grid grid = {3,
+                          {product->channels, product->filters, 1},
+                          {product->weight_pitch, product->weight_pitch},
+                          {chained_line(layout) / layout->input_size,
+                           (int64_t)layout->parts * layout->part_columns, 1}};
+    kiln_cuda_tensor_map map = kiln_tensor_map_of(product->weights->view.dtype, grid);
     kiln_hopper_term term = {*product, KILN_NO_CELLS, product->channels};
     kiln_cuda_pass_tensor_map(recipe, weight_buffer(layout, &term, recipe), &map);
 }
@@ -154,16 +135,16 @@ static void pass_results(const kiln_hopper_problem *problem, const kiln_hopper_l
                          const kiln_slot *slot, kiln_cuda_recipe *recipe) {
     const kiln_product *product = &problem->product;
     int64_t pitch = kiln_cuda_pitch(slot), lines = product->rows * problem->cells.size[0];
-    box_grid grid = {4,
-                     {product->filters, lines, problem->cells.size[1], 1},
-                     {pitch * problem->cells.size[1], pitch, pitch},
-                     {layout->box_columns, 16, 1, 1}};
+    kiln_box_grid grid = {4,
+                          {product->filters, lines, problem->cells.size[1], 1},
+                          {pitch * problem->cells.size[1], pitch, pitch},
+                          {layout->box_columns, 16, 1, 1}};
     if (layout->uses_patches) {
         grid = picture_grid(product->images, product->axes[KILN_AXIS_Y].output,
                             product->axes[KILN_AXIS_X].output, product->filters, pitch);
         memcpy(grid.box, (int64_t[]){layout->box_columns, 8, 2, 1}, sizeof grid.box);
     }
-    kiln_cuda_tensor_map map = map_of(slot->view.dtype, grid);
+    kiln_cuda_tensor_map map = kiln_tensor_map_of(slot->view.dtype, grid);
     kiln_cuda_pass_tensor_map(recipe, kiln_cuda_slot(slot), &map);
 }
 
@@ -316,6 +297,7 @@ static bool describe(const kiln_cuda_target *target, const kiln_step *step, kiln
     kiln_cuda_pass_address(recipe, kiln_cuda_slot(second_bias(&layout)));
     pass_problem(target, &problem, &layout, recipe);
     kiln_epilogue_pass(&layout.epilogue, recipe);
+    recipe->saves_power = layout.pair > 1;
     if (layout.term_count > 1) kiln_cuda_merge(recipe, problem.shortcut_step);
     if (layout.is_chained) kiln_cuda_merge(recipe, problem.inner_step);
     return true;

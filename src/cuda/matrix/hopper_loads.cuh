@@ -74,13 +74,8 @@ DEVICE void load_weights(const problem &p, const shared_layout &shared, const te
                          const tensor_map &map, const tile &at, ring_position &ring) {
     const u32 first_tap = at.pixel.index * (t.end_step / t.steps_per_tap);
     fill_stages(p, shared, t, WEIGHT_BYTES, ring, [&](u32 to, barrier done, u32 tap, u32 channel) {
-        if (PAIR > 1) {
-            const u32 skipped = cluster_rank() * (COLUMNS / 2);
-            load_box_for_pair(to + INPUT_BYTES + skipped * LINE_BYTES, map, channel,
-                              at.column + skipped, first_tap + tap, done);
-        } else {
-            load_box(to + INPUT_BYTES, map, channel, at.column, first_tap + tap, done);
-        }
+        load_shared_box<PAIR, COLUMNS, LINE_BYTES>(to + INPUT_BYTES, map, channel, at.column,
+                                                   first_tap + tap, done);
     });
 }
 #endif

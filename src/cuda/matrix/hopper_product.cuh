@@ -72,12 +72,6 @@ DEVICE void multiply_stage(const shared_layout &shared, u32 stage, u32 step, u32
     close_product_group();
 }
 
-DEVICE void release_stage(const shared_layout &shared, u32 stage) {
-    const u32 lane = threadIdx.x % 32;
-    if (PAIR > 1 && lane < PAIR) shared.empty(stage).arrive_in_block(lane);
-    if (PAIR == 1 && lane == 0) shared.empty(stage).arrive();
-}
-
 DEVICE void await_turn(u32 team) {
     team ? sync_threads<2, 256 * WARPGROUPS>() : sync_threads<1, 256 * WARPGROUPS>();
 }
@@ -163,7 +157,7 @@ DEVICE void compute_tiles(const problem &p, const shared_layout &shared, const e
                 shared.full(ring.stage).wait(ring.parity);
                 multiply_stage(shared, ring.stage, step, warp, sums);
                 await_product_groups<1>();
-                if (step) release_stage(shared, previous);
+                if (step) release_stage<PAIR>(shared.empty(previous));
                 if (FETCHES_RESIDUAL && fetches_late && step == 2)
                     boxes.fetch_residual(p, residual, at);
                 previous = ring.stage;
@@ -172,7 +166,7 @@ DEVICE void compute_tiles(const problem &p, const shared_layout &shared, const e
             if (is_last && TEAMS > 1 && index + tile_stride() < p.tiles) pass_turn(team);
             await_product_groups<0>();
             UNROLL for (int slab = 0; slab < SLABS; slab++) pin(sums[slab]);
-            release_stage(shared, previous);
+            release_stage<PAIR>(shared.empty(previous));
         };
 #if COMPUTES_RESIDUAL
         multiply(p.terms[0].end_step, false);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "matrix/cells.cuh"
-#include "matrix/hopper.cuh"
+#include "matrix/pair.cuh"
 
 constexpr int ROWS = 64 * SLABS * WARPGROUPS;
 constexpr int MATH_WARPS = 4 * WARPGROUPS * TEAMS;

@@ -17,6 +17,7 @@ static const kiln_matrix_family *const families[] = {
     &kiln_hopper_chain_family,
     &kiln_gate_family,
     &kiln_hopper_byte_fold_family,
+    &kiln_projected_attention_family,
 };
 
 void kiln_shortlist_offer(kiln_shortlist *list, kiln_variant variant, double cost) {
