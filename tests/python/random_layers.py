@@ -204,6 +204,7 @@ class Layers:
         if self.pick(False, True):
             y = self.conv(self.activated(self.conv(y, channels, hidden)), hidden, channels)
         else:
+            hidden += 4  # A shallower MatMul would stay in float32.
             y = self.activated(self.linear(self.reshape(y, 0, -1), channels, hidden))
             y = self.reshape(self.linear(y, hidden, channels), 0, -1, 1, 1)
         y = self.op("Mul", self.op(self.pick("Sigmoid", "HardSigmoid"), y), x)

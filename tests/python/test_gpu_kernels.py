@@ -41,17 +41,25 @@ def examine(folder, mode, layers, family, precision, effort, batch=1, architectu
 @pytest.mark.parametrize(
     ("architecture", "family", "kinds", "kernels"),
     [
-        (90, "wgmma", ["residual", "stem", "gate"], {"hopper_product", "stem", "gate"}),
+        (90, "wgmma", ["residual", "stem", "gate"], {"hopper_product", "stem", "gate_means"}),
         (80, "mma", ["attention", "bottleneck"], {"attention", "bottleneck", "tiled_product"}),
         (75, "mma", ["convolution", "norm", "gate"], {"tiled_product", "row_norm", "gate_means"}),
         (90, "wgmma", ["quantised"], {"hopper_product"}),
         (75, "mma", ["quantised"], {"tiled_product"}),
-        (61, "simt", ["pool", "formula_in_runs"], {"tiled_pool", "formula", "tiled_product"}),
+        (61, "simt", ["pool", "formula_in_runs", "formula_of_rows"], {"tiled_pool", "formula", "tiled_product"}),
     ],
 )
 def test_first_choices_on_the_stand_in(tmp_path, architecture, family, kinds, kernels):
     layers = random_layers(kinds, 1)
     assert kernels <= examine(tmp_path, "emulated", layers, family, "fp16", 0, 1, architecture)
+
+
+def test_blocks_take_several_tiles(tmp_path, monkeypatch):
+    monkeypatch.setenv("STAND_IN_MULTIPROCESSORS", "2")
+    layers = random_layers(["pooled_stem", "transposed"], 1, seed=2)
+    layers.attend(tokens=70, heads=2, depth=32, width=72)
+    kernels = examine(tmp_path, "emulated", layers, "wgmma", "fp16", 0, batch=3)
+    assert {"stem_lines", "projected_attention"} <= kernels
 
 
 def test_first_choices_compile_without_spills(tmp_path):
