@@ -46,7 +46,12 @@ def examine(folder, mode, layers, family, precision, effort, batch=1, architectu
         (75, "mma", ["convolution", "norm", "gate"], {"tiled_product", "row_norm", "gate_means"}),
         (90, "wgmma", ["quantised"], {"hopper_product"}),
         (75, "mma", ["quantised"], {"tiled_product"}),
-        (61, "simt", ["pool", "formula_in_runs", "formula_of_rows"], {"tiled_pool", "formula", "tiled_product"}),
+        (
+            61,
+            "simt",
+            ["pool", "formula_in_runs", "formula_of_rows"],
+            {"tiled_pool", "formula", "tiled_product"},
+        ),
     ],
 )
 def test_first_choices_on_the_stand_in(tmp_path, architecture, family, kinds, kernels):
