@@ -19,7 +19,9 @@ check_symbol_exists(__x86_64__ "" KILN_TARGETS_X86_64)
 check_symbol_exists(__aarch64__ "" KILN_TARGETS_ARM64)
 if(KILN_TARGETS_X86_64)
   set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
-  kiln_add_kernel_family(avx2 "${cpu_kernel_sources}" -mavx2 -mfma -mf16c)
+  # A tile takes 15 of the 16 registers. Allocating them loop by loop, GCC spills some of its sums.
+  kiln_add_kernel_family(avx2 "${cpu_kernel_sources}" -mavx2 -mfma -mf16c
+                         $<$<C_COMPILER_ID:GNU>:-fira-region=one>)
   kiln_add_kernel_family(avx512 "${cpu_kernel_sources}" ${avx512})
   kiln_add_kernel_family(avx512_vnni gemm_bytes.c ${avx512} -mavx512vnni)
   kiln_add_kernel_family(avx512_bf16 gemm_bf16.c ${avx512} -mavx512bf16)

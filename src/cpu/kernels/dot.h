@@ -58,7 +58,7 @@ INLINE ivec add_dot(ivec x, ivec weights, ivec sums) {
 }
 #endif
 
-/* Rounds `count` vectors, which are whole panels, and stores them as uint8. On x86 what is too
+/* Rounds `count` vectors and stores them as uint8. On x86 what is too
  * great for an int32 would turn negative, so that bound comes first; a NaN gives 0 like those. */
 INLINE void store_saturated(uint8_t *to, const vec *x, int count) {
     const vec high = splat(UINT8_MAX);

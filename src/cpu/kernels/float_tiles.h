@@ -14,7 +14,7 @@ INLINE void add_tile(tile_sums sums, tile_size size, const float *from, int64_t 
 
 INLINE void prefetch_tile(tile_size size, const float *from, int64_t pitch) {
     EACH_ROW(r, size) {
-        UNROLL for (int p = 0; p < size.panels; p++) __builtin_prefetch(from + p * KILN_PANEL);
+        EACH_PANEL(p, size) __builtin_prefetch(from + p * KILN_PANEL);
         from += pitch;
     }
 }
@@ -55,7 +55,7 @@ INLINE void prefetch_results(const kiln_gemm_block *block, tile_size size, int64
 
 INLINE void store_results(const kiln_gemm_block *block, tile_size size, int64_t row, int64_t column,
                           tile_sums sums) {
-    const int64_t columns = block->columns - column, width = (int64_t)size.panels * KILN_PANEL;
+    const int64_t columns = block->columns - column, width = (int64_t)size.vectors * LANES;
     float *c = block->c + row * block->c_pitch + column;
     if (columns >= width) {
         store_tile(sums, size, block, c, residual_at(block, row, column), width);

@@ -2,7 +2,13 @@
 #include "cpu/kernels/float_tiles.h"
 
 INLINE vec add_words(vec x, vec weights, vec sums) {
+#if defined(KILN_FAMILY_AVX2)
+    /* GCC would reorder the unrolled steps, and run out of registers. */
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sums) : "x"(x), "x"(weights));
+    return sums;
+#else
     return multiply_add(x, weights, sums);
+#endif
 }
 
 void KILN_KERNEL(gemm)(const kiln_gemm_block *block) {

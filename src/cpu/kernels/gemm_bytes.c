@@ -22,8 +22,8 @@ INLINE void prefetch_rows(tile_size size, const char *data, kiln_dtype dtype, in
         return;
     }
     for (int r = 0; r < size.rows; r++, first += pitch) {
-        UNROLL for (int p = 0; p < size.panels; p++)
-            __builtin_prefetch(data + 4 * (first + p * KILN_PANEL));
+        EACH_PANEL(p, size)
+        __builtin_prefetch(data + 4 * (first + p * KILN_PANEL));
     }
 }
 
@@ -36,7 +36,7 @@ INLINE void prefetch_results(const kiln_gemm_block *block, tile_size size, int64
                   to->residual_pitch);
 }
 
-/* What rescale() does in the usual case, for whole panels. */
+/* What rescale() does in the usual case, for whole vectors. */
 INLINE void rescale_in_registers(const kiln_rescaling *to, tile_size size, int64_t row,
                                  int64_t column, tile_sums sums) {
     EACH_VECTOR(v, size) {
@@ -58,15 +58,14 @@ INLINE void rescale_in_registers(const kiln_rescaling *to, tile_size size, int64
     }
     const int64_t pitch = to->y_pitch;
     uint8_t *y = (uint8_t *)to->y + row * pitch + column;
-    EACH_ROW(r, size) store_saturated(y + r * pitch, sums[r], size.panels * PANEL_VECTORS);
+    EACH_ROW(r, size) store_saturated(y + r * pitch, sums[r], size.vectors);
 }
 
 INLINE void store_results(const kiln_gemm_block *block, tile_size size, int64_t row, int64_t column,
                           tile_sums sums) {
     const kiln_rescaling *to = block->rescaling;
     const int64_t columns = kiln_min(block->columns - column, TILE_COLUMNS);
-    if (size.rows >= TILE_ROWS - 2 && columns == (int64_t)size.panels * KILN_PANEL &&
-        to->is_usual) {
+    if (size.rows >= TILE_ROWS - 2 && columns == (int64_t)size.vectors * LANES && to->is_usual) {
         rescale_in_registers(to, size, row, column, sums);
         return;
     }

@@ -14,13 +14,21 @@ enum {
     LINE = 16 /* Words in a cache line. */
 };
 
+/* An AVX2 tile has only 12 multiplications to a step, so the loop's own instructions and a miss in
+ * the first-level cache both show. What is done about them was measured on Zen 3. */
+#if defined(KILN_FAMILY_AVX2)
+enum { HAS_SHORT_STEPS = true };
+#else
+enum { HAS_SHORT_STEPS = false };
+#endif
+
 /* Rows of bytes may start anywhere. */
 typedef float word __attribute__((may_alias, aligned(1)));
 typedef vec tile_sums[TILE_ROWS][TILE_VECTORS];
 
 /* Constants in each specialised function. */
 typedef struct tile_size {
-    int rows, panels;
+    int rows, vectors;
 } tile_size;
 
 /* `sums` plus, in each lane, the dot product of two words. */
@@ -45,12 +53,13 @@ typedef struct stack {
     prefetcher ahead;
 } stack;
 
-/* Only a tile's last panel can be cut short. */
+/* Only a tile's last vector can be cut short. */
 INLINE int64_t lanes_in(tile_size size, int v, int64_t columns) {
-    return v < (size.panels - 1) * PANEL_VECTORS ? LANES : columns - v * LANES;
+    return v < size.vectors - 1 ? LANES : columns - v * LANES;
 }
 
-#define EACH_VECTOR(v, size) UNROLL for (int v = 0; v < (size).panels * PANEL_VECTORS; v++)
+#define EACH_VECTOR(v, size) UNROLL for (int v = 0; v < (size).vectors; v++)
+#define EACH_PANEL(p, size) UNROLL for (int p = 0; p * PANEL_VECTORS < (size).vectors; p++)
 #define EACH_ROW(r, size) UNROLL for (int r = 0; r < (size).rows; r++)
 
 INLINE void start_from_bias(tile_sums sums, tile_size size, const float *bias, int64_t columns) {
@@ -71,6 +80,18 @@ INLINE void add_step(tile_sums sums, tile_size size, const word *const *a, int64
     }
 }
 
+/* Rows that are whole pages apart share a set of the first-level cache, where the next tile's would
+ * push this one's out. Such rows are fetched a little further along instead. */
+INLINE uintptr_t prefetch_distance(const void *row, const word *next) {
+    enum { PAGE = 4096 };
+    const uintptr_t distance = (uintptr_t)next - (uintptr_t)row;
+    return HAS_SHORT_STEPS && distance % PAGE == 0 ? sizeof(word) * 2 * LINE : distance;
+}
+
+INLINE void prefetch_line(tile_size size, const word *const *a, int64_t k, uintptr_t distance) {
+    EACH_ROW(r, size) __builtin_prefetch((const char *)(a[r] + k) + (ptrdiff_t)distance);
+}
+
 /* The next tile's rows of `a` are fetched on the way. After the last come the next block's. */
 INLINE void add_products(tile_sums sums, tile_size size, const kiln_gemm_block *block, int64_t row,
                          const float *b, const char *ahead, int64_t ahead_step) {
@@ -81,11 +102,19 @@ INLINE void add_products(tile_sums sums, tile_size size, const kiln_gemm_block *
     for (int64_t s = block->segments; s > 0; s--, runs += block->a_stride) {
         const word *a[TILE_ROWS];
         EACH_ROW(r, size) a[r] = (const word *)runs[r] + block->a_offset + depth;
-        const uintptr_t distance =
-            (uintptr_t)((const word *)runs[below] + beyond) - (uintptr_t)runs[0];
+        const uintptr_t distance = prefetch_distance(runs[0], (const word *)runs[below] + beyond);
         int64_t k = -depth;
+        for (; HAS_SHORT_STEPS && k <= -LINE; k += LINE) {
+            prefetch_line(size, a, k, distance);
+            UNROLL for (int i = 0; i < LINE; i++, ahead += ahead_step, b += KILN_PANEL) {
+                __builtin_prefetch(ahead, 0, 2);
+                add_step(sums, size, a, k + i, b, stride);
+                __asm__("" : "+r"(ahead)); /* Or each step's offset would take a register. */
+            }
+        }
+        if (HAS_SHORT_STEPS && !k) continue;
         do {
-            EACH_ROW(r, size) __builtin_prefetch((const char *)(a[r] + k) + (ptrdiff_t)distance);
+            prefetch_line(size, a, k, distance);
             const int64_t end = kiln_min(k + LINE, 0);
             do {
                 __builtin_prefetch(ahead, 0, 2);
@@ -98,7 +127,7 @@ INLINE void add_products(tile_sums sums, tile_size size, const kiln_gemm_block *
 }
 
 INLINE void compute_stack(const kiln_gemm_block *block, stack *at, tile_size size) {
-    if (size.rows > TILE_ROWS || size.panels > TILE_PANELS) return;
+    if (size.rows > TILE_ROWS || size.vectors > TILE_VECTORS) return;
     const kiln_finish *finish = &block->finish;
     const int64_t column = at->column, columns = block->columns - column;
     const float *b = (const float *)block->b + column / KILN_PANEL * block->panel_stride;
@@ -124,14 +153,14 @@ INLINE void compute_stack(const kiln_gemm_block *block, stack *at, tile_size siz
 }
 
 /* A function for each size of tile, so that each has the registers to itself. */
-#define EACH_HEIGHT(X, panels)                                                                     \
-    X(1, panels) X(2, panels) X(3, panels) X(4, panels) X(5, panels) X(6, panels)
+#define EACH_HEIGHT(X, vectors)                                                                    \
+    X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
 #define EACH_SIZE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
-#define DEFINE_STACK(rows, panels)                                                                 \
-    static void stack_##rows##x##panels(const kiln_gemm_block *block, stack *at) {                 \
-        compute_stack(block, at, (tile_size){rows, panels});                                       \
+#define DEFINE_STACK(rows, vectors)                                                                \
+    static void stack_##rows##x##vectors(const kiln_gemm_block *block, stack *at) {                \
+        compute_stack(block, at, (tile_size){rows, vectors});                                      \
     }
-#define LIST_STACK(rows, panels) [(panels)-1][(rows)-1] = stack_##rows##x##panels,
+#define LIST_STACK(rows, vectors) [(vectors)-1][(rows)-1] = stack_##rows##x##vectors,
 
 EACH_SIZE(DEFINE_STACK)
 static void (*const stacks[4][6])(const kiln_gemm_block *, stack *) = {EACH_SIZE(LIST_STACK)};
@@ -156,13 +185,13 @@ static void multiply_block(const kiln_gemm_block *block) {
     stack at = {.ahead = prefetcher_for(
                     block, tiles * ((block->columns + TILE_COLUMNS - 1) / TILE_COLUMNS))};
     for (; at.column < block->columns; at.column += TILE_COLUMNS) {
-        const int64_t last_panel =
-            (kiln_min(block->columns - at.column, TILE_COLUMNS) - 1) / KILN_PANEL;
+        const int64_t last_vector =
+            (kiln_min(block->columns - at.column, TILE_COLUMNS) - 1) / LANES;
         at.row = 0;
         at.count = tiles - lower_tiles;
-        stacks[last_panel][height - 1](block, &at);
+        stacks[last_vector][height - 1](block, &at);
         at.count = lower_tiles;
-        if (lower_tiles) stacks[last_panel][height - 2](block, &at);
+        if (lower_tiles) stacks[last_vector][height - 2](block, &at);
     }
 }
 

@@ -24,9 +24,14 @@ enum {
     LARGE_WEIGHTS = 512 * 512,
     FEW_OWN_TILES = 18,
     MANY_OWN_TILES = 46,
-    SHARED_TILES = 66, /* In a task that transforms its own weights. */
-    SLAB_DEPTH = 128
+    SHARED_TILES = 66 /* In a task that transforms its own weights. */
 };
+
+/* Input channels whose weights a task transforms at once, which take 3 KiB each. Zen 3, like most
+ * processors with narrower vectors, has half the cache, and gains a tenth from the smaller slab. */
+static int64_t slab_depth(const kiln_cpu_job *job) {
+    return job->machine->kernels->lanes == KILN_PANEL ? 128 : 64;
+}
 
 typedef struct winograd {
     kiln_cpu_window window;
@@ -87,7 +92,7 @@ static bool reserve(kiln_cpu_job *job, bool shares_weights, int64_t tiles_per_ta
         w->weights = kiln_cpu_reserve_shared(job, POSITIONS * w->weight_stride, sizeof(float));
         w->inputs = kiln_cpu_reserve_private(job, POSITIONS * w->input_stride, sizeof(float));
     } else {
-        w->weight_stride = kiln_cpu_skewed(w->sum_pitch * kiln_min(in, SLAB_DEPTH));
+        w->weight_stride = kiln_cpu_skewed(w->sum_pitch * kiln_min(in, slab_depth(job)));
         w->weights =
             kiln_cpu_reserve_private(job, KILN_WINOGRAD_PART * w->weight_stride, sizeof(float));
         w->inputs = kiln_cpu_reserve_shared(job, POSITIONS * w->input_stride, sizeof(float));
@@ -314,7 +319,7 @@ static void run_strip(const void *argument, int64_t task, int thread) {
         kiln_cpu_share(w->window.out_channels, KILN_PANEL, w->column_parts, task % w->column_parts);
     kiln_gemm_block block =
         block_for(job, round->inputs + part.first * w->input_pitch, tiles, columns, thread);
-    const int64_t in = w->window.in_channels, slabs = kiln_ceil_div(in, SLAB_DEPTH);
+    const int64_t in = w->window.in_channels, slabs = kiln_ceil_div(in, slab_depth(job));
     for (int64_t slab = 0; slab < slabs; slab++) {
         add_slab(job, &block, columns.first, kiln_cpu_share(in, 1, slabs, slab), thread);
     }
