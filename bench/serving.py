@@ -83,6 +83,8 @@ def main() -> None:
                 print(line, end="", file=sys.stderr)
                 if line.startswith("kiln: serving"):
                     break
+            else:
+                sys.exit("`kiln serve` did not start")
             for clients in options.clients:
                 url = f"127.0.0.1:{options.port}"
                 rate, p50, p99 = served(url, options.engine, clients, options.seconds)
