@@ -11,6 +11,7 @@
 #include "base/cpu_features.h"
 #include "base/nvtx.h"
 #include "cpu/chain.h"
+#include "cpu/packing.h"
 #include "cpu/select.h"
 
 const kiln_cpu_family kiln_cpu_families[] = {

@@ -6,12 +6,8 @@ enum {
     LEAST_ENCODED_ROWS = 54 /* unless that leaves too few rows to pay for fetching the weights. */
 };
 
-static bool starts_panels(const kiln_cpu_job *job, int64_t group_size) {
-    return group_size % KILN_PANEL == 0 || group_size == job->inputs[1].shape.dims[0];
-}
-
 const kiln_multiplier *kiln_cpu_multiplier_for(const kiln_cpu_job *job, int64_t group_size) {
-    if (!starts_panels(job, group_size)) return NULL;
+    if (!kiln_cpu_groups_start_panels(job, group_size)) return NULL;
     if (kiln_is_byte(job->inputs[0].dtype)) return job->machine->bytes;
     bool is_bf16 = job->inputs[1].dtype == KILN_BF16 &&
                    kiln_cpu_packing(job->step->inputs[1]) != KILN_PACKING_PLAIN;

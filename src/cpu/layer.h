@@ -2,6 +2,7 @@
 #ifndef KILN_CPU_LAYER_H
 #define KILN_CPU_LAYER_H
 
+#include "cpu/partition.h"
 #include "cpu/product.h"
 
 typedef struct kiln_cpu_layer {

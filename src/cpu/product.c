@@ -2,13 +2,6 @@
 
 #include <math.h>
 
-/* Measured on Zen 4, whose second-level cache has 1 MiB. */
-enum {
-    BLOCK_DEPTH = KILN_CPU_BLOCK_DEPTH,
-    FEW_ROWS = 96,               /* Per task, when the weights stay in the cache anyway. */
-    RESIDENT_WEIGHTS = 150 << 10 /* In words. */
-};
-
 /* Whole segments, or a part of one. */
 typedef struct slab {
     kiln_range segments, depth;
@@ -21,10 +14,10 @@ typedef struct slabs {
 
 static slabs cut_depth(const kiln_cpu_product *p) {
     if (p->segments == 0 || kiln_is_byte(p->a_dtype)) return (slabs){1, 1};
-    if (p->depth > BLOCK_DEPTH || p->segment_starts) {
-        return (slabs){p->segments, kiln_ceil_div(p->depth, BLOCK_DEPTH)};
+    if (p->depth > KILN_CPU_BLOCK_DEPTH || p->segment_starts) {
+        return (slabs){p->segments, kiln_ceil_div(p->depth, KILN_CPU_BLOCK_DEPTH)};
     }
-    return (slabs){kiln_ceil_div(p->segments, BLOCK_DEPTH / p->depth), 1};
+    return (slabs){kiln_ceil_div(p->segments, KILN_CPU_BLOCK_DEPTH / p->depth), 1};
 }
 
 static slab slab_at(const kiln_cpu_product *p, slabs cut, int64_t index) {
@@ -148,51 +141,8 @@ size_t kiln_cpu_reserve_buffer(kiln_cpu_job *job, int64_t depth, int64_t group_s
     const kiln_slot *weights = job->step->inputs[1];
     bool is_in_place = kiln_cpu_packing(weights) == KILN_PACKING_PANEL16 &&
                        weights->view.dtype == KILN_F32 &&
-                       (group_size % KILN_PANEL == 0 || group_size == weights->view.shape.dims[0]);
+                       kiln_cpu_groups_start_panels(job, group_size);
     int64_t width = kiln_min(kiln_cpu_whole_panels(group_size), KILN_STRIP);
-    return kiln_cpu_reserve_private(job, is_in_place ? 0 : width * kiln_min(depth, BLOCK_DEPTH),
-                                    sizeof(float));
-}
-
-/* The least count from `parts` on that gives every thread as many tasks, or else `limit`. */
-static int64_t balanced(int64_t parts, int64_t other_parts, int64_t threads, int64_t limit) {
-    if (parts * other_parts >= 16 * threads) return kiln_min(parts, limit);
-    while (parts < limit && parts * other_parts % threads) parts++;
-    return kiln_min(parts, limit);
-}
-
-kiln_cpu_partition kiln_cpu_partition_product(const kiln_cpu_job *job, int64_t count, int64_t rows,
-                                              int64_t depth, int64_t columns, int64_t most_rows) {
-    const int64_t panels = kiln_ceil_div(columns, KILN_PANEL),
-                  granules = kiln_ceil_div(rows, KILN_CPU_ROW_GRANULE);
-    /* Each weight has to be fetched, which takes about as long as eight rows. */
-    const double cycles = (double)count * (double)(rows + 8) * (double)(depth + 8) * (double)panels;
-    const int64_t worth = kiln_cpu_task_count(job, INT32_MAX, (int64_t)fmin(cycles, 1e15));
-    const int64_t threads = kiln_min(job->machine->threads, worth);
-    kiln_cpu_partition p = {count, rows, depth, columns, 1, 1};
-    /* Threads keep to their own rows from layer to layer, unless the weights are the greater load.
-     */
-    if (depth * columns <= RESIDENT_WEIGHTS && count * granules >= 4 * threads &&
-        count * rows >= columns / 8) {
-        int64_t wanted = kiln_min(kiln_ceil_div(worth, count), kiln_ceil_div(granules, 4));
-        p.row_parts = balanced(kiln_max(kiln_ceil_div(rows, kiln_min(FEW_ROWS, most_rows)), wanted),
-                               count, threads, granules);
-    } else {
-        p.row_parts = kiln_ceil_div(rows, most_rows);
-        int64_t strips = threads > 1 ? kiln_ceil_div(columns, KILN_STRIP) : 1;
-        strips = kiln_min(strips, kiln_ceil_div(4 * worth, count * p.row_parts));
-        p.column_parts = balanced(strips, count * p.row_parts, threads, kiln_ceil_div(panels, 2));
-        p.row_parts = balanced(p.row_parts, count * p.column_parts, threads,
-                               kiln_max(kiln_ceil_div(granules, 2), p.row_parts));
-    }
-    p.most_rows = kiln_min(kiln_ceil_div(granules, p.row_parts) * KILN_CPU_ROW_GRANULE, rows);
-    return p;
-}
-
-kiln_cpu_part kiln_cpu_part_of(const kiln_cpu_partition *partition, int64_t task) {
-    const kiln_cpu_partition *p = partition;
-    int64_t column_part = task % p->column_parts, row_part = task / p->column_parts % p->row_parts;
-    return (kiln_cpu_part){task / p->column_parts / p->row_parts,
-                           kiln_cpu_share(p->rows, KILN_CPU_ROW_GRANULE, p->row_parts, row_part),
-                           kiln_cpu_share(p->columns, KILN_PANEL, p->column_parts, column_part)};
+    return kiln_cpu_reserve_private(
+        job, is_in_place ? 0 : width * kiln_min(depth, KILN_CPU_BLOCK_DEPTH), sizeof(float));
 }

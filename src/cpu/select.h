@@ -7,7 +7,4 @@
 /* Makes each step's `kernel` a prepared kiln_cpu_job. */
 KILN_MUST_USE kiln_error *kiln_cpu_select(const kiln_cpu_machine *machine, kiln_plan *plan);
 
-/* See kiln_backend. */
-kiln_packing kiln_cpu_wanted_packing(const kiln_node *node, int index);
-
 #endif

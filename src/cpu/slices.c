@@ -23,10 +23,6 @@ static bool shares_only_constants(const kiln_cpu_job *job) {
     return true;
 }
 
-static bool only_moves(const kiln_cpu_job *job) {
-    return job->op == &kiln_cpu_slice || job->op == &kiln_cpu_concat;
-}
-
 /* The size of the batch if the job can run on its samples one by one, and either gains by that or
  * only moves data; else 0. */
 static int64_t batch_of(const kiln_cpu_job *job) {
@@ -75,10 +71,10 @@ kiln_error *kiln_cpu_slice_batches(kiln_plan *plan) {
     kiln_step *const *steps = plan->steps.at;
     for (size_t first = 0, end; first < plan->steps.count; first = end) {
         const int64_t batch = batch_of(steps[first]->kernel);
-        bool pays = !only_moves(steps[first]->kernel);
+        bool pays = !kiln_cpu_only_moves(steps[first]->kernel);
         for (end = first + 1;
              batch && end < plan->steps.count && batch_of(steps[end]->kernel) == batch; end++)
-            pays |= !only_moves(steps[end]->kernel);
+            pays |= !kiln_cpu_only_moves(steps[end]->kernel);
         for (size_t s = first; pays && end - first > 1 && s < end; s++) {
             steps[s]->loop_first = steps[first];
             steps[s]->loop_last = steps[end - 1];

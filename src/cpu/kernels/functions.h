@@ -23,9 +23,7 @@ typedef struct split_exp {
 } split_exp;
 
 INLINE split_exp exp_parts(vec x) {
-
     static const float series[] = {0.00139464517F, 0.00836658723F, 0.041666282F, 0.16666543F, 0.5F};
-
     x = at_least(x, splat(-88));
     vec rounded = multiply_add(x, splat(LOG2_E), splat(ROUNDER)), n = rounded - ROUNDER;
     vec r = multiply_add(n, splat(2.12194440e-4F), multiply_add(n, splat(-0.693359375F), x));

@@ -1,6 +1,6 @@
-/* The skeleton of every matrix product: tiles of TILE_ROWS x TILE_PANELS panels, whose sums stay
- * in registers. Words of every kind travel as floats. A file that includes this defines the three
- * functions that are only declared here. */
+/* The skeleton of every matrix product: tiles of up to TILE_ROWS x TILE_PANELS panels, whose sums
+ * stay in registers. Words of every kind travel as floats. A file that includes this defines the
+ * three functions that are only declared here. */
 #ifndef KILN_CPU_KERNELS_TILES_H
 #define KILN_CPU_KERNELS_TILES_H
 

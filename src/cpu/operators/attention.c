@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cpu/operators/operators.h"
+#include "cpu/partition.h"
 #include "cpu/product.h"
 #include "cpu/rows.h"
 #include "ops/walk.h"

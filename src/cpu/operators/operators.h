@@ -14,6 +14,10 @@ extern const kiln_cpu_operator kiln_cpu_slice, kiln_cpu_pad, kiln_cpu_gather;
 extern const kiln_cpu_operator kiln_cpu_reference, kiln_cpu_split_reference, kiln_cpu_nms,
     kiln_cpu_detect;
 
+static inline bool kiln_cpu_only_moves(const kiln_cpu_job *job) {
+    return job->op == &kiln_cpu_slice || job->op == &kiln_cpu_concat;
+}
+
 /* If a Slice keeps a run of one axis and all of the others: that axis, and the run's start. Else
  * -1. */
 int kiln_cpu_sole_cut(const kiln_cpu_job *job, int64_t *out_start);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "cpu/operators/operators.h"
+#include "cpu/partition.h"
 #include "cpu/product.h"
 #include "cpu/rows.h"
 
