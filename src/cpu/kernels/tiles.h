@@ -98,21 +98,23 @@ INLINE void add_products(tile_sums sums, tile_size size, const kiln_gemm_block *
     const int64_t depth = block->depth, stride = block->panel_stride;
     const bool is_last = row + size.rows == block->rows;
     const int64_t below = is_last ? -row : size.rows, beyond = is_last ? block->a_lookahead : 0;
+    /* A line's lookahead is then fetched in one burst, which has to be short. */
+    const bool unrolls = HAS_SHORT_STEPS && size.rows > TILE_ROWS / 2 && ahead_step <= 16;
     const void *const *runs = block->a + row;
     for (int64_t s = block->segments; s > 0; s--, runs += block->a_stride) {
         const word *a[TILE_ROWS];
         EACH_ROW(r, size) a[r] = (const word *)runs[r] + block->a_offset + depth;
         const uintptr_t distance = prefetch_distance(runs[0], (const word *)runs[below] + beyond);
         int64_t k = -depth;
-        for (; HAS_SHORT_STEPS && k <= -LINE; k += LINE) {
+        for (; unrolls && k <= -LINE; k += LINE) {
             prefetch_line(size, a, k, distance);
-            UNROLL for (int i = 0; i < LINE; i++, ahead += ahead_step, b += KILN_PANEL) {
-                __builtin_prefetch(ahead, 0, 2);
+            for (int64_t i = 0; i < LINE * ahead_step; i += sizeof(word[LINE]))
+                __builtin_prefetch(ahead + i, 0, 2);
+            ahead += LINE * ahead_step;
+            UNROLL for (int i = 0; i < LINE; i++, b += KILN_PANEL)
                 add_step(sums, size, a, k + i, b, stride);
-                __asm__("" : "+r"(ahead)); /* Or each step's offset would take a register. */
-            }
         }
-        if (HAS_SHORT_STEPS && !k) continue;
+        if (unrolls && !k) continue;
         do {
             prefetch_line(size, a, k, distance);
             const int64_t end = kiln_min(k + LINE, 0);
