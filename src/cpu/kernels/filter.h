@@ -69,6 +69,42 @@ INLINE void add_sliding(const filter *f, span at, const float *weights, vec *sum
     }
 }
 
+/* Floats whose groups fill a vector need no shuffle. With 16 lanes, such a group is a product. */
+INLINE bool has_whole_groups(const filter *f) {
+    return (int)LANES < KILN_PANEL && f->dtype == KILN_F32 && f->group == LANES;
+}
+
+INLINE void add_whole_groups(const filter *f, span at, const float *weights, vec *sums) {
+    static const float zeroes[LANES];
+    const kiln_window_line *line = &f->line;
+    const float *x = (const float *)line->x + at.channel;
+    for (int64_t i = 0; i < line->lines; i++) {
+        for (int64_t k = 0; k < line->kernel; k++) {
+            const float *pixels[SPAN];
+            UNROLL for (int p = 0; p < SPAN; p++) {
+                const int64_t column = first_column(f, at.pixel + p) + k * line->dilation;
+                pixels[p] = !at.is_whole && is_padding(f, column)
+                                ? zeroes
+                                : x + i * line->line_pitch + column * line->x_pitch;
+            }
+            for (int m = 0; m < LANES; m++, weights += KILN_PANEL) {
+                UNROLL for (int p = 0; p < SPAN; p++) sums[p] =
+                    multiply_add(splat(pixels[p][m]), load(weights), sums[p]);
+            }
+        }
+    }
+}
+
+/* Lane i is x[member[i]], which is in its own group. */
+INLINE vec member_of_group(const filter *f, vec x, ivec member) {
+#if defined(KILN_FAMILY_AVX2)
+    /* Narrower groups lie within one half of the vector, where a shuffle is cheaper. */
+    if (f->dtype == KILN_F32) return _mm256_permutevar_ps(x, (__m256i)member);
+#endif
+    (void)f;
+    return permute(x, member);
+}
+
 /* For any window. Each lane takes its group's inputs one after another. */
 INLINE void add_tap_by_tap(const filter *f, span at, const float *weights, vec *sums) {
     const kiln_window_line *line = &f->line;
@@ -84,7 +120,7 @@ INLINE void add_tap_by_tap(const filter *f, span at, const float *weights, vec *
             ivec member = lane_numbers() & -f->group;
             for (int m = 0; m < f->group; m++, member += 1, weights += KILN_PANEL) {
                 UNROLL for (int p = 0; p < SPAN; p++) {
-                    vec input = f->group == 1 ? pixels[p] : permute(pixels[p], member);
+                    vec input = f->group == 1 ? pixels[p] : member_of_group(f, pixels[p], member);
                     sums[p] = multiply_add(input, load(weights), sums[p]);
                 }
             }
@@ -100,6 +136,8 @@ INLINE void filter_span(const filter *f, span at) {
     UNROLL for (int p = 0; p < SPAN; p++) sums[p] = first;
     if (f->kernel) {
         add_sliding(f, at, weights, sums);
+    } else if (has_whole_groups(f)) {
+        add_whole_groups(f, at, weights, sums);
     } else {
         add_tap_by_tap(f, at, weights, sums);
     }
