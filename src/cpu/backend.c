@@ -137,7 +137,8 @@ static kiln_error *select_kernels(kiln_session *session, kiln_plan *plan) {
         if (private_size < job->private_size) private_size = job->private_size;
         check_workspace(session->device, job);
     }
-    if (private_size > SIZE_MAX / 2 / KILN_MAX_THREADS) private_size = SIZE_MAX / 2 / KILN_MAX_THREADS;
+    if (private_size > SIZE_MAX / 2 / KILN_MAX_THREADS)
+        private_size = SIZE_MAX / 2 / KILN_MAX_THREADS;
     plan->session_scratch = private_size * (size_t)session->machine.threads;
     return NULL;
 }
