@@ -56,17 +56,17 @@ def engine_bytes(path: Path, side: int, threads: int) -> bytes:
     return pickle.dumps(tensorkiln.build(path, device="cpu", shapes=shapes, threads=threads))
 
 
-def one_round(stored: list[bytes], feed: Feed, turns: int) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Milliseconds by turn and engine, and each engine's output."""
+def one_round(stored: list[bytes], feed: Feed, turns: range) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Milliseconds by turn and engine, and each engine's output. Each turn has another order."""
     engines = [pickle.loads(data) for data in stored]
     outputs = [next(iter(engine.run(feed).values())) for engine in engines]
-    times = np.zeros((turns, len(engines)))
-    for turn in range(turns):
+    times = np.zeros((len(turns), len(engines)))
+    for row, turn in enumerate(turns):
         for index in np.roll(np.arange(len(engines)), turn):
             time.sleep(PAUSE_SECONDS)
             start = time.perf_counter()
             engines[index].run(feed)
-            times[turn, index] = 1e3 * (time.perf_counter() - start)
+            times[row, index] = 1e3 * (time.perf_counter() - start)
     return times, outputs
 
 
@@ -79,8 +79,11 @@ def compare(name: str, folder: Path, options: argparse.Namespace) -> bool:
     is_right = True
     for batch in options.batch:
         feed, logits = {"input": expected["input"][:batch]}, expected["logits"][:batch]
-        turns = max(1, options.samples // batch)
-        rounds = [one_round([*stored, stored[0]], feed, turns) for _ in range(options.rounds)]
+        count = max(2, options.samples // batch)
+        rounds = [
+            one_round([*stored, stored[0]], feed, range(i * count, (i + 1) * count))
+            for i in range(options.rounds)
+        ]
         error = np.max([relative_error([y], [logits]) for _, outputs in rounds for y in outputs])
         times = np.concatenate([times for times, _ in rounds])
         ratios = np.median(times[:, 1:] / times[:, :1], axis=0)
