@@ -12,7 +12,7 @@ import pytest
 import tensorkiln
 from nets import Net
 from small_models import convnet, save
-from support import BUILD, EMULATE, KILN, assert_close, random, reference, run_program
+from support import BUILD, EMULATE, KILN, assert_close, crc32c, random, reference, run_program
 
 OLD, NEW = convnet(), convnet(head=random(8 * 6 * 6, 5, seed=7))
 FEEDS = {"image": random(2, 3, 12, 12)}
@@ -235,15 +235,6 @@ def test_cuda_names_a_useless_driver_and_auto_takes_the_cpu(card, message):
     notices = card.run("gpu.engine", **settings)
     assert "using the CPU, because" in notices and message in notices
     assert "cpu" in card.run("model.onnx", **settings).lower()
-
-
-def crc32c(data):
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc ^= byte
-        for _ in range(8):
-            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
-    return (crc ^ 0xFFFFFFFF).to_bytes(4, "little")
 
 
 def with_section_changed(engine, tag, old, new):

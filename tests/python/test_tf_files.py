@@ -4,9 +4,10 @@ import runpy
 
 import numpy as np
 import pytest
+from tests.fuzz.cases import read_varint
 
 import tensorkiln
-from support import ROOT, assert_close, random
+from support import ROOT, assert_close, crc32c, random
 from tf_support import graph_mode, raw, session, tf, v1
 
 X, WEIGHTS, BIAS = random(2, 6), random(6, 4, seed=1), random(4, seed=2)
@@ -81,6 +82,29 @@ def test_a_sharded_training_checkpoint_is_found_and_pruned(tmp_path, use_resourc
     shards[-1].unlink()
     with pytest.raises(tensorkiln.KilnError, match=shards[-1].name):
         build(prefix)
+
+
+def test_variables_that_overlap_in_a_checkpoint_count_as_folded(tmp_path):
+    value, prefix = random(1000), tmp_path / "model"
+    with graph_mode() as graph, session(graph) as peer:
+        variables = [v1.Variable(value, name=name, use_resource=False) for name in "abc"]
+        tf.add_n([v1.placeholder(tf.float32, [1000], "x"), *variables], name="y")
+        peer.run(v1.global_variables_initializer())
+        v1.train.Saver().save(peer, str(prefix))
+    (tmp_path / "model.data-00000-of-00001").write_bytes(value.tobytes())
+    index = (tmp_path / "model.index").read_bytes()
+    for offset in (b"\x20\xa0\x1f", b"\x20\xc0\x3e"):  # Offsets 4,000 and 8,000 become 0.
+        index = index.replace(offset, b"\x20\x80\x00", 1)
+    end = read_varint(index, len(index) - 48)[0] - 4  # The checksum before the meta block.
+    crc = int.from_bytes(crc32c(index[:end]), "little")
+    masked = ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
+    (tmp_path / "model.index").write_bytes(
+        index[:end] + masked.to_bytes(4, "little") + index[end + 4 :]
+    )
+
+    assert_close(build(prefix, outputs=["y"]).run({"x": value})["y"], 4 * value)
+    with pytest.raises(tensorkiln.LimitError, match="--max-folded"):
+        build(prefix, outputs=["y"], max_folded=7999)
 
 
 def test_a_tensorflow_1_saved_model_is_chosen_by_its_tags(tmp_path):
