@@ -69,7 +69,7 @@ typedef struct kiln_plan {
     /* For the back end to set in `select`. */
     void *state;
     int reuse_delay; /* Steps for which freed memory stays unused, so that kernels can overlap. */
-    size_t session_scratch; /* What `execute` needs beside the arena. It counts against the limit. */
+    size_t session_scratch; /* What `execute` needs beside the arena; counts against the limit. */
 } kiln_plan;
 
 /* Where a plan's memory is, on the back end's device, for one run. */
