@@ -69,7 +69,7 @@ static kiln_error *parse_format(const char *format, kiln_dtype *dtype) {
     const char *colon = strchr(format, ':'), *layout = colon ? colon + 1 : format;
     while (layout && (strncmp(layout, "chw", 3) != 0 || (layout[3] && layout[3] != '+'))) {
         layout = strchr(layout, '+');
-        layout += layout != NULL;
+        if (layout) layout++;
     }
     if (!layout) return CLI_MISTAKE("Kiln's inputs and outputs are dense: write TYPE:chw");
     if (!colon) return NULL;

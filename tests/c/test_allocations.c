@@ -7,7 +7,7 @@ static atomic_size_t allocations;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-*):
  * these are the C library's and the sanitizer's own names. */
-#ifdef __SANITIZE_ADDRESS__
+#ifdef KILN_SANITIZE
 void __sanitizer_malloc_hook(const volatile void *memory, size_t size);
 __attribute__((visibility("default"))) void __sanitizer_malloc_hook(const volatile void *memory,
                                                                     size_t size) {
