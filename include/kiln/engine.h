@@ -13,6 +13,13 @@ extern "C" {
 /* A compiled model. Immutable once open, so any number of threads may share it. */
 typedef struct kiln_engine kiln_engine;
 
+/* Returns `size` bytes of that kind, aligned to `alignment` (a power of two), or NULL. `size` is
+ * never 0. CUDA memory comes from the current CUDA context, and no enqueued work may still use it.
+ */
+typedef void *kiln_allocate_fn(void *user, kiln_memory kind, size_t size, size_t alignment);
+/* Takes back a block, which is not NULL, once Kiln's work on it has finished. */
+typedef void kiln_release_fn(void *user, kiln_memory kind, void *memory);
+
 /* Start from {sizeof(kiln_engine_options)}: zero is every field's default. */
 typedef struct kiln_engine_options {
     size_t struct_size;
@@ -27,6 +34,17 @@ typedef struct kiln_engine_options {
     bool private_copy; /* Reads the file instead of mapping it, so that it may be overwritten. */
     kiln_log_fn *log;  /* Must stay callable for as long as the engine lives. */
     void *log_user;
+    /* Both or neither. They supply, on a CPU, each context's tensors and scratch memory; on a GPU,
+     * those, their copies in host memory, and the weights on the GPU, derived ones included.
+     * Kiln itself allocates the file's bytes, weights that it converts on the host, plans and
+     * other bookkeeping, pinned transfer buffers, and the buffers on which kernels are timed.
+     *
+     * A refusal fails the call with KILN_OUT_OF_MEMORY, and the context still works. The functions
+     * run on the threads that call Kiln, so several at once, and must not call Kiln. They must stay
+     * callable while the engine, its contexts or an engine refitted from it live. */
+    kiln_allocate_fn *allocate;
+    kiln_release_fn *release;
+    void *allocator_user;
 } kiln_engine_options;
 
 /* Maps the engine file at `path`, which must not be rewritten in place while it is open, unless

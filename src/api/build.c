@@ -140,6 +140,7 @@ kiln_error *kiln_build_source(const char *path, kiln_bytes bytes, const kiln_bui
     kiln_device_choice device;
     kiln_error *error = kiln_import_request_init(&request, &options);
     engine->predecessor = predecessor;
+    if (predecessor) engine->allocator = predecessor->allocator;
     request.path = path;
     request.bytes = bytes;
     kiln_picture_recipes recipes;

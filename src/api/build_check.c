@@ -28,7 +28,8 @@ static kiln_error *start_runner(const kiln_graph *graph, runner *out) {
     KILN_TRY(kiln_graph_clone(graph, &engine->contents.graph));
     KILN_TRY(kiln_engine_finish(engine, (kiln_device_choice){&kiln_cpu_backend},
                                 &(kiln_build_options){0}));
-    return kiln_executor_create(engine->schedule, engine->backend, engine->device, &out->executor);
+    return kiln_executor_create(engine->schedule, engine->backend, engine->device,
+                                engine->allocator, &out->executor);
 }
 
 static void stop_runner(const runner *r) {

@@ -27,7 +27,7 @@ static kiln_error *set_up(kiln_context *context) {
     context->results = KILN_NEW(&context->arena, kiln_tensor, kiln_engine_output_count(engine));
     if (!context->inputs || !context->outputs || !context->results) return kiln_out_of_memory();
     return kiln_executor_create(engine->schedule, engine->backend, engine->device,
-                                &context->executor);
+                                engine->allocator, &context->executor);
 }
 
 kiln_error *kiln_context_create(kiln_engine *engine, kiln_context **out_context) {

@@ -108,6 +108,7 @@ kiln_error *kiln_engine_start(kiln_engine *engine, kiln_device_choice device, in
     kiln_device_setup setup = {
         .graph = engine->contents.graph,
         .log = engine->log,
+        .allocator = engine->allocator,
         .ordinal = device.ordinal,
         .threads = threads,
         .kernels = kernels,

@@ -15,6 +15,7 @@ struct kiln_engine {
     atomic_int references;
     kiln_arena arena;
     kiln_log log;
+    kiln_allocator allocator;
     const char *path;   /* NULL unless it was opened from a file. */
     kiln_bytes mapping; /* The file, if it is mapped. */
     void *copy;         /* The file, if it came from memory. */

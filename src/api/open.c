@@ -76,6 +76,8 @@ static kiln_error *try_opening(const char *path, kiln_bytes file,
                                const kiln_engine_options *options, kiln_engine **out_engine) {
     kiln_engine *engine = kiln_engine_create((kiln_log){options->log, options->log_user});
     if (!engine) return kiln_out_of_memory();
+    engine->allocator =
+        (kiln_allocator){options->allocate, options->release, options->allocator_user};
     kiln_error *error = path ? open_path(engine, path, options) : open_copy(engine, file, options);
     if (error) kiln_engine_release(engine);
     if (!error) *out_engine = engine;
@@ -90,6 +92,8 @@ static kiln_error *open_engine(const char *path, kiln_bytes file, const kiln_eng
     }
     kiln_engine_options options;
     KILN_TRY(kiln_read_options(given, "kiln_engine_options", &options, sizeof options));
+    if (!options.allocate != !options.release)
+        return kiln_errorf(KILN_INVALID_ARGUMENT, "set both allocate and release, or neither");
     kiln_error *error = try_opening(path, file, &options, out_engine);
     if (kiln_error_status(error) != KILN_DEVICE_ERROR || !kiln_is_automatic(options.device))
         return error;

@@ -98,7 +98,8 @@ static kiln_error *tune_at(kiln_engine *engine, kiln_executor *executor, kiln_ra
 
 kiln_error *kiln_engine_tune(kiln_engine *engine) {
     kiln_executor *executor;
-    KILN_TRY(kiln_executor_create(engine->schedule, engine->backend, engine->device, &executor));
+    KILN_TRY(kiln_executor_create(engine->schedule, engine->backend, engine->device,
+                                  engine->allocator, &executor));
     kiln_error *error = NULL;
     size_t point_count = MOST_POINTS * kiln_engine_profile_count(engine);
     for (kiln_range_point point = KILN_AT_BEST; point < point_count && !error; point++) {

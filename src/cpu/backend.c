@@ -33,6 +33,7 @@ const kiln_cpu_family kiln_cpu_families[] = {
 struct kiln_device {
     const kiln_cpu_family *family;
     kiln_log log;
+    kiln_allocator allocator;
     int threads;
     uint64_t workspace;
     bool allows_bf16;
@@ -70,6 +71,7 @@ static kiln_error *open_device(const kiln_device_setup *setup, kiln_device **out
     if (!device) return kiln_out_of_memory();
     device->family = family;
     device->log = setup->log;
+    device->allocator = setup->allocator;
     device->allows_bf16 = setup->allows_bf16;
     device->threads =
         setup->threads ? setup->threads : (int)kiln_min(kiln_available_threads(), KILN_MAX_THREADS);
@@ -89,7 +91,8 @@ static const char *target_name(const kiln_device *device) {
 static void destroy_session(kiln_session *session) {
     if (!session) return;
     kiln_team_destroy(session->machine.team);
-    free(session->machine.private_memory);
+    kiln_allocator_give_back(&session->device->allocator, KILN_MEMORY_HOST,
+                             session->machine.private_memory);
     free(session);
 }
 
@@ -109,11 +112,13 @@ static kiln_error *create_session(kiln_device *device, kiln_session **out_sessio
     return NULL;
 }
 
-static kiln_error *grow_private_memory(kiln_cpu_machine *machine, size_t total) {
+static kiln_error *grow_private_memory(kiln_session *session, size_t total) {
+    kiln_cpu_machine *machine = &session->machine;
     if (total <= machine->private_size * (size_t)machine->threads) return NULL;
-    char *memory = kiln_working_alloc(total, KILN_ALIGNMENT);
-    if (!memory) return kiln_out_of_memory();
-    free(machine->private_memory);
+    void *memory = NULL;
+    KILN_TRY(kiln_allocator_take(&session->device->allocator, KILN_MEMORY_HOST, total, &memory));
+    kiln_allocator_give_back(&session->device->allocator, KILN_MEMORY_HOST,
+                             machine->private_memory);
     machine->private_memory = memory;
     machine->private_size = total / (size_t)machine->threads;
     return NULL;
@@ -166,7 +171,7 @@ static kiln_error *time_step(kiln_step *step, const kiln_bindings *bindings, int
 }
 
 static kiln_error *execute(kiln_session *session, kiln_plan *plan, const kiln_bindings *bindings) {
-    KILN_TRY(grow_private_memory(&session->machine, plan->session_scratch));
+    KILN_TRY(grow_private_memory(session, plan->session_scratch));
     int64_t sample = 0;
     for (size_t s = 0; s < plan->steps.count;) {
         kiln_step *step = plan->steps.at[s++];

@@ -5,6 +5,21 @@
 
 #include "base/map.h"
 #include "cuda/driver.h"
+#include "runtime/allocator.h"
+
+static inline kiln_cuda_address kiln_cuda_address_of(const void *pointer) {
+    return (uintptr_t)pointer;
+}
+
+static inline void *kiln_cuda_pointer_to(kiln_cuda_address address) {
+    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr): it is the GPU's. */
+}
+
+/* A block from the caller's allocator if there is one, else from the driver. `size` may be 0. */
+KILN_MUST_USE kiln_error *kiln_cuda_take(const kiln_allocator *allocator, size_t size,
+                                         kiln_cuda_address *out_address);
+/* No enqueued work may need the block. */
+void kiln_cuda_give_back(const kiln_allocator *allocator, kiln_cuda_address address);
 
 typedef struct kiln_cuda_block {
     kiln_cuda_address address;
@@ -14,6 +29,7 @@ typedef struct kiln_cuda_block {
 
 /* Zero is empty. */
 typedef struct kiln_cuda_memory {
+    kiln_allocator allocator;
     kiln_arena arena;
     kiln_map by_address;
     KILN_VEC(kiln_cuda_block *) blocks; /* One whose size is 0 has been freed. */

@@ -36,6 +36,7 @@ kiln_error *kiln_cuda_create_session(kiln_device *device, kiln_session **out_ses
     kiln_session *session = calloc(1, sizeof *session);
     if (!session) return kiln_out_of_memory();
     session->device = device;
+    session->memory.allocator = device->setup.allocator;
     session->ring.threads = device->setup.threads;
     pthread_mutex_lock(&device->lock);
     kiln_error *error = kiln_cuda_push_context(device);

@@ -37,12 +37,4 @@ KILN_MUST_USE kiln_error *kiln_cuda_check_memory(const void *memory, bool is_on_
 KILN_MUST_USE kiln_error *kiln_cuda_copy(kiln_session *session, kiln_copy_kind kind, void *to,
                                          const void *from, size_t size);
 
-static inline kiln_cuda_address kiln_cuda_address_of(const void *pointer) {
-    return (uintptr_t)pointer;
-}
-
-static inline void *kiln_cuda_pointer_to(kiln_cuda_address address) {
-    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr): it is the GPU's. */
-}
-
 #endif

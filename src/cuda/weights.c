@@ -3,17 +3,18 @@
 #include <stdlib.h>
 
 #include "cuda/device.h"
+#include "cuda/memory.h"
 
 /* Complete on return, so that any stream may use it. */
 static kiln_error *upload(const kiln_device *device, const void *data, size_t size,
                           kiln_cuda_address *out_address) {
     kiln_cuda_address address = 0;
-    KILN_TRY(KILN_CU(cuMemAlloc, &address, size ? size : 1));
+    KILN_TRY(kiln_cuda_take(&device->setup.allocator, size, &address));
     kiln_error *error =
         size ? KILN_CU(cuMemcpyHtoDAsync, address, data, size, device->upload_stream) : NULL;
     if (!error) error = KILN_CU(cuStreamSynchronize, device->upload_stream);
     if (error) {
-        kiln_cu.cuMemFree(address);
+        kiln_cuda_give_back(&device->setup.allocator, address);
         return error;
     }
     *out_address = address;
@@ -101,23 +102,25 @@ kiln_error *kiln_cuda_reserve_workspace(kiln_device *device, const kiln_cuda_rec
     return NULL;
 }
 
-static void free_derived(kiln_cuda_weights *weights, bool reserved_too) {
+static void free_derived(kiln_device *device, bool reserved_too) {
+    const kiln_cuda_weights *weights = &device->weights;
     for (size_t i = 0; i < weights->derived.count; i++) {
         kiln_cuda_derived_copy *copy = weights->derived.at[i];
         if (!copy->address || (copy->is_reserved && !reserved_too)) continue;
-        kiln_cu.cuMemFree(copy->address);
+        kiln_cuda_give_back(&device->setup.allocator, copy->address);
         copy->address = 0;
     }
 }
 
 void kiln_cuda_free_unreserved_weights(kiln_device *device) {
-    free_derived(&device->weights, false);
+    free_derived(device, false);
 }
 
 void kiln_cuda_free_weights(kiln_device *device) {
     kiln_cuda_weights *weights = &device->weights;
-    free_derived(weights, true);
+    free_derived(device, true);
     for (uint32_t id = 0; weights->constants && id < device->setup.graph->weight_count; id++) {
-        if (weights->constants[id]) kiln_cu.cuMemFree(weights->constants[id]);
+        if (weights->constants[id])
+            kiln_cuda_give_back(&device->setup.allocator, weights->constants[id]);
     }
 }

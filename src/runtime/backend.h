@@ -2,6 +2,7 @@
 #ifndef KILN_RUNTIME_BACKEND_H
 #define KILN_RUNTIME_BACKEND_H
 
+#include "runtime/allocator.h"
 #include "runtime/plan.h"
 
 /* A back end's state for one engine, shared by the threads that run it. */
@@ -12,6 +13,7 @@ typedef struct kiln_session kiln_session;
 typedef struct kiln_device_setup {
     const kiln_graph *graph; /* Lowered, and constant from now on. It outlives the device. */
     kiln_log log;
+    kiln_allocator allocator;
     int ordinal;
     int threads;         /* 0: as many as the process may use. */
     const char *kernels; /* NULL, or a family's name; one that is none is an error. */

@@ -1,6 +1,5 @@
 #include "runtime/buffer.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/allowance.h"
@@ -24,7 +23,7 @@ static kiln_side real_side(const kiln_pool *pool, kiln_side side) {
 void kiln_pool_release(kiln_pool *pool, kiln_side side, char *memory, size_t size) {
     pool->bytes[real_side(pool, side)] -= size;
     if (real_side(pool, side) == KILN_ON_HOST) {
-        free(memory);
+        kiln_allocator_give_back(&pool->allocator, KILN_MEMORY_HOST, memory);
     } else if (memory) {
         pool->backend->release(pool->session, memory);
     }
@@ -91,10 +90,7 @@ static kiln_error *allocate(kiln_pool *pool, kiln_side side, size_t size, char *
     if (real_side(pool, side) == KILN_ON_DEVICE) {
         KILN_TRY(pool->backend->allocate(pool->session, size, &memory));
     } else {
-        memory = kiln_working_alloc(size, KILN_SLOT_ALIGNMENT);
-        if (!memory)
-            return kiln_errorf(KILN_OUT_OF_MEMORY, "cannot allocate %s; try a smaller batch",
-                               kiln_size_label(size).text);
+        KILN_TRY(kiln_allocator_take(&pool->allocator, KILN_MEMORY_HOST, size, &memory));
     }
     pool->bytes[real_side(pool, side)] += size;
     *out_memory = memory;

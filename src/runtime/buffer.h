@@ -23,6 +23,7 @@ enum { KILN_SIZE_CLASS_COUNT = 4 * 64 };
 typedef struct kiln_pool {
     const kiln_backend *backend;
     kiln_session *session;
+    kiln_allocator allocator; /* For the host's side. */
     kiln_arena arena;
     kiln_buffer *free_buffers;
     struct kiln_pool_block *free_blocks[2][KILN_SIZE_CLASS_COUNT];

@@ -23,12 +23,14 @@ static kiln_error *set_up(kiln_executor *executor, kiln_device *device) {
 }
 
 kiln_error *kiln_executor_create(const kiln_schedule *schedule, const kiln_backend *backend,
-                                 kiln_device *device, kiln_executor **out_executor) {
+                                 kiln_device *device, kiln_allocator allocator,
+                                 kiln_executor **out_executor) {
     kiln_executor *executor = calloc(1, sizeof *executor);
     *out_executor = NULL;
     if (!executor) return kiln_out_of_memory();
     executor->schedule = executor->whole_schedule = schedule;
     executor->pool.backend = backend;
+    executor->pool.allocator = allocator;
     kiln_error *error = set_up(executor, device);
     if (error) {
         kiln_arena_free(&executor->memory);

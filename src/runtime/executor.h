@@ -31,6 +31,7 @@ typedef struct kiln_run {
 /* `schedule` and `device` outlive the executor. */
 KILN_MUST_USE kiln_error *kiln_executor_create(const kiln_schedule *schedule,
                                                const kiln_backend *backend, kiln_device *device,
+                                               kiln_allocator allocator,
                                                kiln_executor **out_executor);
 /* Accepts NULL. */
 void kiln_executor_destroy(kiln_executor *executor);

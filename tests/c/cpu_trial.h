@@ -200,7 +200,8 @@ static inline void run_trial(const trial *t, const kiln_schedule *schedule, cons
     kiln_device *device;
     kiln_executor *executor;
     CHECK_OK(kiln_cpu_backend.open(&setup, &device));
-    CHECK_OK(kiln_executor_create(schedule, &kiln_cpu_backend, device, &executor));
+    CHECK_OK(
+        kiln_executor_create(schedule, &kiln_cpu_backend, device, (kiln_allocator){0}, &executor));
     kiln_executor_observe(executor, &(kiln_observer){.after_plan = note_kernels});
     CHECK_OK(kiln_executor_run(executor, &(kiln_run){t->inputs, arguments}));
     kiln_executor_destroy(executor);

@@ -448,6 +448,59 @@ static void test_large_copies_pass_through_pinned_chunks(void) {
     stop(&f);
 }
 
+typedef struct lender {
+    int budget;                /* How many more blocks it gives. */
+    int lent[2], ever_lent[2]; /* By kind. */
+} lender;
+
+static void *lend(void *user, kiln_memory kind, size_t size, size_t alignment) {
+    lender *l = user;
+    if (l->budget <= 0) return NULL;
+    l->budget--;
+    l->lent[kind]++;
+    l->ever_lent[kind]++;
+    void *memory = NULL;
+    kiln_cuda_address address = 0;
+    CHECK(kind == KILN_MEMORY_CUDA ? !kiln_cu.cuMemAlloc(&address, size)
+                                   : !posix_memalign(&memory, alignment, size));
+    return memory ? memory : kiln_cuda_pointer_to(address);
+}
+
+static void take_back(void *user, kiln_memory kind, void *memory) {
+    ((lender *)user)->lent[kind]--;
+    if (kind == KILN_MEMORY_HOST) free(memory);
+    if (kind == KILN_MEMORY_CUDA) CHECK(!kiln_cu.cuMemFree(kiln_cuda_address_of(memory)));
+}
+
+static void test_the_callers_allocator_supplies_gpu_memory(void) {
+    fixture f;
+    start_unmerged_branches(&f);
+    lender l = {0};
+    kiln_engine_options options = {.device = "cuda",
+                                   .kernels = "generic",
+                                   .allocate = lend,
+                                   .release = take_back,
+                                   .allocator_user = &l};
+    kiln_engine *engine;
+    kiln_context *context;
+    CHECK_OK(reopen(f.engine, options, &engine));
+    CHECK_OK(kiln_context_create(engine, &context));
+    long from_driver = calls("cuMemAlloc");
+    int refusals = 0;
+    for (kiln_error *error; (error = run_on_host(&f, context)); l.budget = ++refusals) {
+        CHECK(kiln_error_status(error) == KILN_OUT_OF_MEMORY && refusals < 10);
+        kiln_error_free(error);
+    }
+    check_branches_run(&f, context);
+    CHECK(refusals > 1 && l.lent[KILN_MEMORY_CUDA] > 2);
+    CHECK(mode == MODE_GPU || calls("cuMemAlloc") - from_driver == l.ever_lent[KILN_MEMORY_CUDA]);
+    kiln_context_destroy(context);
+    CHECK(l.lent[KILN_MEMORY_CUDA] == 1); /* The weight. */
+    kiln_engine_release(engine);
+    CHECK(!l.lent[KILN_MEMORY_CUDA] && !l.lent[KILN_MEMORY_HOST]);
+    stop(&f);
+}
+
 static void test_the_callers_context_is_used(void) {
     int (*create)(void **, unsigned, int);
     *(void **)&create = driver_function("cuCtxCreate_v2");
@@ -481,6 +534,7 @@ int main(int count, char **words) {
     if (mode != MODE_GPU) test_each_driver_call_may_fail();
     if (mode != MODE_GPU) test_memory_may_run_out();
     test_large_copies_pass_through_pinned_chunks();
+    test_the_callers_allocator_supplies_gpu_memory();
     test_the_callers_context_is_used();
     CHECK(mode == MODE_GPU || !STAND_IN(stand_in_live_objects)());
     return 0;
