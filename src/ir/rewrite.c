@@ -45,6 +45,15 @@ kiln_error *kiln_patch_replace(kiln_patch *patch, kiln_value *old_value, kiln_va
     return replace(patch, old_value, new_value);
 }
 
+kiln_error *kiln_patch_fold(kiln_patch *patch, kiln_node *root, kiln_fold_fn *fold) {
+    kiln_value *folded[KILN_MAX_OUTPUTS];
+    if (!fold(patch->builder, root, folded)) return NULL;
+    for (int i = 0; i < root->output_count; i++) {
+        KILN_TRY(kiln_patch_replace(patch, root->outputs[i], folded[i]));
+    }
+    return NULL;
+}
+
 /* Notes all that the node reads, in its regions too. */
 static kiln_error *orphan_inputs(kiln_rewriter *rewriter, const kiln_node *node) {
     for (int i = 0; i < node->input_count; i++) {
@@ -89,12 +98,7 @@ static kiln_error *inline_branch(kiln_patch *patch, kiln_node *node) {
 }
 
 static kiln_error *fold(kiln_patch *patch, kiln_node *node) {
-    kiln_value *folded[KILN_MAX_OUTPUTS];
-    if (!kiln_fold_simply(patch->builder, node, folded)) return NULL;
-    for (int i = 0; i < node->output_count; i++) {
-        KILN_TRY(kiln_patch_replace(patch, node->outputs[i], folded[i]));
-    }
-    return NULL;
+    return kiln_patch_fold(patch, node, kiln_fold_simply);
 }
 
 static const kiln_rule rule_inline_branch = {"inline-branch", KILN_OP_IF, inline_branch};

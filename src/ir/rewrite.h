@@ -19,6 +19,10 @@ typedef struct kiln_patch {
 KILN_MUST_USE kiln_error *kiln_patch_replace(kiln_patch *patch, kiln_value *old_value,
                                              kiln_value *new_value);
 
+/* Replaces all of the root's outputs with what `fold`, such as kiln_fold_node(), gives, if any. */
+typedef bool kiln_fold_fn(kiln_builder *b, const kiln_node *node, kiln_value **out_values);
+KILN_MUST_USE kiln_error *kiln_patch_fold(kiln_patch *patch, kiln_node *root, kiln_fold_fn *fold);
+
 enum { KILN_ANY_OP = 0 };
 
 typedef struct kiln_rule {

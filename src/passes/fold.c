@@ -71,15 +71,6 @@ static int64_t growth_of(const kiln_node *node, int64_t made) {
     return kiln_max(growth, 0);
 }
 
-static kiln_error *fold(kiln_patch *patch, kiln_node *node) {
-    kiln_value *folded[KILN_MAX_OUTPUTS];
-    if (!kiln_fold_node(patch->builder, node, folded)) return NULL;
-    for (int i = 0; i < node->output_count; i++) {
-        KILN_TRY(kiln_patch_replace(patch, node->outputs[i], folded[i]));
-    }
-    return NULL;
-}
-
 static kiln_error *fold_constants(kiln_patch *patch, kiln_node *node) {
     kiln_pass_state *state = patch->user;
     int64_t made = folded_count(node);
@@ -90,7 +81,7 @@ static kiln_error *fold_constants(kiln_patch *patch, kiln_node *node) {
         return NULL;
     }
     if (node->op->id == KILN_OP_EXPAND && growth > MAX_REPEATED_ELEMENTS) return NULL;
-    KILN_TRY(fold(patch, node));
+    KILN_TRY(kiln_patch_fold(patch, node, kiln_fold_node));
     if (patch->changed) state->spare_elements -= growth;
     return NULL;
 }
@@ -154,7 +145,8 @@ static void count_growth(formulas *f, const kiln_graph *graph) {
 static kiln_error *fold_step(kiln_patch *patch, kiln_node *node) {
     formulas *f = patch->user;
     if (node->id >= f->node_count || !f->is_step[node->id]) return NULL;
-    return f->growth[kiln_sets_find(f->sets, node->outputs[0]->id)] <= 0 ? fold(patch, node) : NULL;
+    if (f->growth[kiln_sets_find(f->sets, node->outputs[0]->id)] > 0) return NULL;
+    return kiln_patch_fold(patch, node, kiln_fold_node);
 }
 
 static kiln_error *fold_formulas(formulas *f, kiln_graph *graph) {
