@@ -182,19 +182,16 @@ static void write_weight(finder *f, const char *name, kiln_text *out) {
     write_rows(f, out);
 }
 
-static kiln_error *borrow(finder *f, kiln_network *network, kiln_onnx_tensor_reader *reader,
+static kiln_error *borrow(finder *f, kiln_network *network, kiln_weights_reader *reader,
                           const char *name, kiln_text *out) {
     kiln_onnx_initializer *stored = kiln_map_get(&network->weights, name, strlen(name));
     int64_t code = stored->is_sparse ? 0 : kiln_onnx_tensor_type(stored->message);
     kiln_dtype dtype = kiln_onnx_element_of(code)->dtype;
     if (!kiln_is_float(dtype) || kiln_onnx_code_of(dtype) != code || dtype == KILN_F64) return NULL;
-    kiln_value *value;
-    KILN_TRY_NOTE(kiln_onnx_read_tensor(reader, stored->message, false, &value), "initializer '%s'",
-                  name);
-    f->weight.view = kiln_constant_view(value);
+    KILN_TRY(kiln_network_read_weights(network, reader, name, &f->weight.view));
     int64_t count = kiln_shape_count(&f->weight.view.shape);
     if (count < LEAST_ELEMENTS || count > f->lenders.allowance) return NULL;
-    f->row = kiln_arena_array(reader->arena, kiln_view_size(&f->weight.view), 1);
+    f->row = kiln_arena_array(&reader->arena, kiln_view_size(&f->weight.view), 1);
     if (!f->row) return kiln_out_of_memory();
     if (!find_layout(f)) return NULL;
     f->lenders.allowance -= count;
@@ -225,13 +222,9 @@ kiln_error *kiln_network_borrow_weights(kiln_network *network, const kiln_graph 
     kiln_error *error = kiln_list_lenders(graph, &f.arena, &f.lenders);
     if (!error) error = note_ends(&f);
     for (size_t i = 0; !error && i < network->weight_names.count; i++) {
-        kiln_arena scratch = {0};
-        kiln_import_request request = {.path = network->path};
-        kiln_onnx_tensor_reader reader = {&scratch, .request = &request};
-        error = kiln_graph_create(&reader.graph);
-        if (!error) error = borrow(&f, network, &reader, network->weight_names.at[i], out);
-        kiln_graph_destroy(reader.graph);
-        kiln_arena_free(&scratch);
+        kiln_weights_reader reader = {0};
+        error = borrow(&f, network, &reader, network->weight_names.at[i], out);
+        kiln_weights_reader_free(&reader);
     }
     kiln_arena_free(&f.arena);
     return error || !out->failed ? error : kiln_out_of_memory();

@@ -4,6 +4,7 @@
 #define KILN_IMPORT_NETWORK_NETWORK_H
 
 #include "import/onnx/model.h"
+#include "import/onnx/tensor.h"
 #include "kiln/network.h"
 
 /* Fields of ModelProto, GraphProto and NodeProto. */
@@ -72,7 +73,20 @@ KILN_MUST_USE kiln_error *kiln_network_put_weights(kiln_network *network, const 
 /* draft.c. For a change that may alter the types worked out so far. */
 void kiln_network_drop_draft(kiln_network *network);
 
-/* parse.c. The type and shape of weights that the network has, with no data. */
+/* weights.c */
+/* Zero is a fresh one. What it reads lasts until it is freed. */
+typedef struct kiln_weights_reader {
+    kiln_arena arena;
+    kiln_import_request request;
+    kiln_onnx_tensor_reader tensors;
+} kiln_weights_reader;
+
+/* For a name that the network has. */
+KILN_MUST_USE kiln_error *kiln_network_read_weights(const kiln_network *network,
+                                                    kiln_weights_reader *reader, const char *name,
+                                                    kiln_view *out_view);
+void kiln_weights_reader_free(kiln_weights_reader *reader);
+/* The type and shape of weights that the network has, with no data. */
 KILN_MUST_USE kiln_error *kiln_network_weights_form(const kiln_network *network, const char *name,
                                                     kiln_view *out_form);
 /* Copies in the weights that lie in other files. */

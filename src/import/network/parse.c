@@ -6,7 +6,6 @@
 #include "import/foreign.h"
 #include "import/network/network.h"
 #include "import/onnx/onnx.h"
-#include "import/onnx/tensor.h"
 
 static kiln_error *add_weights(kiln_network *network, kiln_bytes message, bool is_sparse) {
     enum { SPARSE_VALUES = 1, TENSOR_NAME = 8 };
@@ -98,44 +97,4 @@ kiln_error *kiln_network_parse(kiln_network *network, const char *path, const vo
         kiln_file_unmap(bytes);
     }
     return path ? kiln_error_note(error, "%s", path) : error;
-}
-
-kiln_error *kiln_network_weights_form(const kiln_network *network, const char *name,
-                                      kiln_view *out_form) {
-    const kiln_onnx_initializer *stored = kiln_map_get(&network->weights, name, strlen(name));
-    kiln_arena scratch = {0};
-    kiln_import_request request = {.path = network->path};
-    kiln_onnx_tensor_reader reader = {&scratch, .request = &request};
-    kiln_value *value = NULL;
-    kiln_error *error = kiln_graph_create(&reader.graph);
-    if (!error) error = kiln_onnx_read_tensor(&reader, stored->message, stored->is_sparse, &value);
-    if (!error) *out_form = (kiln_view){value->type.dtype, kiln_constant_view(value).shape};
-    kiln_graph_destroy(reader.graph);
-    kiln_arena_free(&scratch);
-    return kiln_error_note(error, "initializer '%s'", name);
-}
-
-static kiln_error *absorb(kiln_network *network, kiln_onnx_tensor_reader *reader,
-                          const char *name) {
-    enum { EXTERNAL_DATA = 13 };
-    kiln_onnx_initializer *stored = kiln_map_get(&network->weights, name, strlen(name));
-    if (stored->is_sparse || !kiln_pb_last(stored->message, EXTERNAL_DATA).size) return NULL;
-    kiln_value *value;
-    KILN_TRY_NOTE(kiln_onnx_read_tensor(reader, stored->message, false, &value), "initializer '%s'",
-                  name);
-    kiln_view view = kiln_constant_view(value);
-    kiln_text message = {0};
-    kiln_encode_weights(name, &view, &message);
-    return kiln_network_keep(network, &message, &stored->message);
-}
-
-kiln_error *kiln_network_absorb_weights(kiln_network *network) {
-    kiln_import_request request = {.path = network->path};
-    kiln_onnx_tensor_reader reader = {&network->arena, .request = &request};
-    kiln_error *error = kiln_graph_create(&reader.graph);
-    for (size_t i = 0; !error && i < network->weight_names.count; i++) {
-        error = absorb(network, &reader, network->weight_names.at[i]);
-    }
-    kiln_graph_destroy(reader.graph);
-    return error;
 }
