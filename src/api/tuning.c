@@ -24,6 +24,24 @@ kiln_size_range kiln_tuning_range(const kiln_graph *graph, size_t profile, kiln_
     return (kiln_size_range){-1, -1, -1};
 }
 
+kiln_error *kiln_index_hints(const kiln_graph *graph, kiln_arena *arena, kiln_map *out) {
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const kiln_type *type = &graph->main->params.at[i]->type;
+        for (int axis = 0; axis < type->rank; axis++) {
+            const kiln_dim *dim = &type->dims[axis];
+            kiln_size_range *range = &graph->inputs.at[i].tuning[axis];
+            if (range->best < 0 || kiln_dim_is_constant(*dim) || kiln_find_hint(out, *dim))
+                continue;
+            KILN_TRY(kiln_map_put(arena, out, dim, sizeof *dim, range));
+        }
+    }
+    return NULL;
+}
+
+const kiln_size_range *kiln_find_hint(const kiln_map *hints, kiln_dim dim) {
+    return kiln_map_get(hints, &dim, sizeof dim);
+}
+
 /* One sample; 224 pixels a side; 128 tokens. */
 static int64_t common_size(const kiln_symbol *symbol) {
     return symbol->axis == 0 ? 1 : symbol->origin->type.rank >= 4 ? 224 : 128;

@@ -8,6 +8,13 @@
  */
 kiln_size_range kiln_tuning_range(const kiln_graph *graph, size_t profile, kiln_dim dim);
 
+/* The first profile's ranges of all open sizes at once, for a caller that asks about every input.
+ */
+KILN_MUST_USE kiln_error *kiln_index_hints(const kiln_graph *graph, kiln_arena *arena,
+                                           kiln_map *out);
+/* NULL for a size that is fixed or has no range. */
+const kiln_size_range *kiln_find_hint(const kiln_map *hints, kiln_dim dim);
+
 /* A place in every range: its best size, its least, its greatest, and after that the greatest
  * divided by 4 again and again, down to the least. */
 typedef enum kiln_range_point { KILN_AT_BEST, KILN_AT_LEAST, KILN_AT_MOST } kiln_range_point;
