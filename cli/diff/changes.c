@@ -92,8 +92,10 @@ static kiln_label target_label(const cli_diff_node *reshape) {
 static double greatest_difference(const kiln_value *a, const kiln_value *b) {
     double greatest = 0;
     for (int64_t i = 0, count = kiln_type_count(&a->type); i < count; i++) {
-        greatest = fmax(greatest, fabs(kiln_load_float(a->type.dtype, a->weight->data, i) -
-                                       kiln_load_float(b->type.dtype, b->weight->data, i)));
+        double x = kiln_load_float(a->type.dtype, a->weight->data, i);
+        double y = kiln_load_float(b->type.dtype, b->weight->data, i);
+        if (!isnan(x) != !isnan(y)) return INFINITY;
+        greatest = fmax(greatest, fabs(x - y));
     }
     return greatest;
 }

@@ -108,6 +108,28 @@ static const group groups[] = {
     {"accuracyThreshold", "use --atol and --rtol, or `kiln verify`", true},
 };
 
+/* Flags that have no effect beside one of the `others`, or without any. */
+static const struct {
+    const char *names, *others;
+    bool needs_one;
+} dependencies[] = {
+    {"onnx uff minShapes optShapes maxShapes profile maxBatch fp16 bf16 int8 calib output "
+     "markDebug "
+     "refit layerPrecisions inputIOFormats outputIOFormats workspace memPoolSize "
+     "builderOptimizationLevel",
+     "loadEngine"},
+    {"useProfile loadInputs loadRefOutputs iterations duration warmUp sleepTime idleTime "
+     "infStreams "
+     "exposeDMA noDataTransfers avgRuns percentile dumpOutput dumpRawBindingsToFile "
+     "saveDebugTensors dumpProfile exportOutput exportTimes exportProfile",
+     "skipInference"},
+    {"batch", "shapes"},
+    {"maxBatch", "minShapes optShapes maxShapes shapes"},
+    {"uffInput uffNHWC", "uff", true},
+    {"calib", "int8", true},
+    {"atol rtol", "loadRefOutputs", true},
+};
+
 static bool lists(const char *names, const char *name) {
     for (size_t length; names && *names; names += length + (names[length] == ' ')) {
         length = strcspn(names, " ");
@@ -126,6 +148,35 @@ const char *trt_value(const trt_arguments *arguments, const char *name) {
 double trt_number(const trt_arguments *arguments, const char *name, double absent) {
     const char *value = trt_value(arguments, name);
     return value ? strtod(value, NULL) : absent;
+}
+
+static const char *first_given(const trt_arguments *arguments, const char *names) {
+    for (size_t i = 0; i < arguments->given.count; i++) {
+        if (lists(names, arguments->given.at[i].name)) return arguments->given.at[i].name;
+    }
+    return NULL;
+}
+
+static void drop(trt_arguments *arguments, const char *name) {
+    size_t kept = 0;
+    for (size_t i = 0; i < arguments->given.count; i++) {
+        trt_argument given = arguments->given.at[i];
+        if (strcmp(given.name, name) != 0) arguments->given.at[kept++] = given;
+    }
+    arguments->given.count = kept;
+}
+
+void trt_drop_idle_flags(trt_arguments *arguments) {
+    for (const flag *f = flags; f < flags + KILN_COUNT_OF(flags); f++) {
+        for (size_t i = 0; trt_value(arguments, f->name) && i < KILN_COUNT_OF(dependencies); i++) {
+            const char *other = first_given(arguments, dependencies[i].others);
+            if (!lists(dependencies[i].names, f->name) || !other != dependencies[i].needs_one)
+                continue;
+            trt_log('W', "--%s has no effect %s --%s", f->name, other ? "beside" : "without",
+                    other ? other : dependencies[i].others);
+            drop(arguments, f->name);
+        }
+    }
 }
 
 static kiln_error *add_names(kiln_arena *arena, const char *names, cli_words *out) {

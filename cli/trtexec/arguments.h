@@ -19,6 +19,9 @@ typedef struct trt_arguments {
 KILN_MUST_USE kiln_error *trt_parse_arguments(char *const *words, int count, trt_arguments *out);
 void trt_print_help(void);
 
+/* Takes out the flags that have no effect because of the others, and says so. */
+void trt_drop_idle_flags(trt_arguments *arguments);
+
 /* The last value given, or NULL. */
 const char *trt_value(const trt_arguments *arguments, const char *name);
 /* For a flag that takes a number, which parsing has checked. */

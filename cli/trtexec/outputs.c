@@ -86,8 +86,10 @@ static kiln_error *compare(const trt_arguments *arguments, const kiln_tensor *te
     for (int64_t i = 0; i < count; i++) {
         double got = kiln_load_float(tensor->dtype, tensor->data, i);
         double want = kiln_load_float(tensor->dtype, file.data, i);
-        wrong += got != want && !(fabs(got - want) <= absolute + relative * fabs(want));
-        worst = fmax(worst, fabs(got - want));
+        if (got == want) continue;
+        double distance = isnan(got - want) ? INFINITY : fabs(got - want);
+        wrong += isinf(distance) || distance > absolute + relative * fabs(want);
+        worst = fmax(worst, distance);
     }
     kiln_file_unmap(file);
     if (!wrong) return NULL;

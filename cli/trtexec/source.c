@@ -63,10 +63,7 @@ static kiln_error *set_effort(const trt_arguments *arguments, kiln_build_options
 
 static kiln_error *set_ranges(trt_arguments *arguments, kiln_build_options *options) {
     const char *path = trt_value(arguments, "calib");
-    if (options->precision != KILN_PRECISION_INT8) {
-        if (path) trt_log('W', "--calib has no effect without --int8");
-        return NULL;
-    }
+    if (options->precision != KILN_PRECISION_INT8) return NULL;
     if (!path) {
         options->default_range = timing_range;
         return NULL;
@@ -140,28 +137,6 @@ static kiln_error *build(trt_arguments *arguments, trt_profiles *profiles,
 }
 
 static kiln_error *load(trt_arguments *arguments, const char *path, kiln_engine **out_engine) {
-    static const char *const build_flags[] = {"minShapes",
-                                              "optShapes",
-                                              "maxShapes",
-                                              "profile",
-                                              "maxBatch",
-                                              "fp16",
-                                              "bf16",
-                                              "int8",
-                                              "calib",
-                                              "output",
-                                              "markDebug",
-                                              "refit",
-                                              "layerPrecisions",
-                                              "inputIOFormats",
-                                              "workspace",
-                                              "memPoolSize",
-                                              "outputIOFormats",
-                                              "builderOptimizationLevel"};
-    for (size_t i = 0; i < KILN_COUNT_OF(build_flags); i++) {
-        if (!trt_value(arguments, build_flags[i])) continue;
-        trt_log('W', "--%s has no effect on an engine that is built already", build_flags[i]);
-    }
     kiln_engine_options options = {.struct_size = sizeof options,
                                    .device = device_of(arguments),
                                    .log = trt_log_library,

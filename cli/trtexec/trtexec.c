@@ -32,10 +32,6 @@ static kiln_error *check_arguments(const trt_arguments *arguments) {
             mistakes, CLI_MISTAKE("%s: give one of --onnx=FILE, --uff=FILE and --loadEngine=FILE",
                                   onnx ? "There are two models" : "Model missing"));
     }
-    if (engine && (onnx || uff)) trt_log('W', "The model has no effect beside --loadEngine");
-    if (!uff && (trt_value(arguments, "uffInput") || trt_value(arguments, "uffNHWC"))) {
-        trt_log('W', "--uffInput and --uffNHWC have no effect without --uff");
-    }
     if (trt_number(arguments, "useDLACore", -1) >= 0 && !trt_value(arguments, "allowGPUFallback")) {
         mistakes = kiln_error_join(
             mistakes, CLI_MISTAKE("--useDLACore is refused without --allowGPUFallback"));
@@ -43,6 +39,8 @@ static kiln_error *check_arguments(const trt_arguments *arguments) {
     for (size_t i = 0; i < KILN_COUNT_OF(written); i++) {
         const char *path = trt_value(arguments, written[i]);
         kiln_error *error = path ? cli_check_destination(path, onnx ? onnx : uff) : NULL;
+        if (path && !error && strcmp(written[i], "saveEngine") != 0)
+            error = cli_check_destination(path, engine);
         mistakes = kiln_error_join(mistakes, kiln_error_note(error, "--%s", written[i]));
     }
     return mistakes;
@@ -92,6 +90,7 @@ int cli_trtexec(int argc, char **argv, int first_flag) {
     } else {
         if (trt_value(&arguments, "verbose")) trt_log_be_verbose();
         error = kiln_error_join(error, check_arguments(&arguments));
+        trt_drop_idle_flags(&arguments);
         if (!error) error = run(&arguments);
         if (error) trt_log('E', "%s", kiln_error_message(error));
         print_status(error ? "FAILED" : "PASSED", argc, argv);

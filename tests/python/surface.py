@@ -5,11 +5,15 @@ import json
 import re
 import tempfile
 
+import numpy as np
+
 import tensorkiln
 import tensorkiln.onnx_backend
 from support import ROOT, kiln
 from tensorkiln._native import ffi, lib
+from tensorkiln.tools import _protocol
 
+MODEL = ROOT / "examples" / "digits" / "digits.onnx"
 # The caller says how large these are, or gets them one at a time.
 OPTION_STRUCTS = ("kiln_build_options", "kiln_engine_options", "kiln_run_options")
 GROWING_STRUCTS = (*OPTION_STRUCTS, "kiln_plugin", "kiln_plugin_call", "kiln_port")
@@ -69,25 +73,39 @@ def member_lines(name, value):
 
 
 def json_lines():
-    model = ROOT / "examples" / "digits" / "digits.onnx"
     with tempfile.NamedTemporaryFile() as file:
-        engine = tensorkiln.build(model, device="cpu")
+        engine = tensorkiln.build(MODEL, device="cpu")
         engine.save(file.name)
         sweep = f"--sweep={engine.inputs[0].name}=1..2", "--latency-budget=1"
         commands = {
-            "inspect MODEL": ["inspect", model],
+            "inspect MODEL": ["inspect", MODEL],
             "inspect ENGINE": ["inspect", file.name],
             "bench": ["bench", file.name, "--runs=1", "--profile", *sweep],
-            "diff": ["diff", model, model],
-            "verify": ["verify", model, file.name],
+            "diff": ["diff", MODEL, MODEL],
+            "verify": ["verify", MODEL, file.name],
         }
         for name, words in commands.items():
             result = json.loads(kiln(*words, "--json").stdout)
             yield from member_lines(f"kiln {name} --json: ", result)
 
 
+def http_lines():
+    engine = tensorkiln.build(MODEL, device="cpu")
+    for route, method in _protocol.SERVER_ROUTES.items():
+        yield f"{method} {route}"
+        yield from member_lines(f"{method} {route}: ", _protocol.describe_server(route, ["M"]))
+    outputs = {port.name: np.zeros(1) for port in engine.outputs}
+    request = _protocol.Inference("", {}, dict.fromkeys(outputs, False))
+    inferred = json.loads(_protocol.format_response("M", engine, request, outputs)[0])
+    for route, method in _protocol.MODEL_ROUTES.items():
+        name = f"{method} /v2/models/M[/versions/{_protocol.VERSION}]{route}"
+        reply = inferred if route == "/infer" else _protocol.describe_model(route, "M", engine)
+        yield name
+        yield from member_lines(f"{name}: ", reply)
+
+
 def surface():
-    lines = [*c_lines(), *command_lines(), *json_lines()]
+    lines = [*c_lines(), *command_lines(), *json_lines(), *http_lines()]
     for module in (tensorkiln, tensorkiln.onnx_backend):
         for name in module.__all__:
             lines += python_lines(f"{module.__name__}.{name}", getattr(module, name))

@@ -88,6 +88,12 @@ def test_weights_are_told_apart(diff):
     assert "Only weights differ" in text
 
 
+def test_a_weight_that_became_nan_is_infinitely_far(diff):
+    weights = random(16, 8, 3, 3, seed=2) / 5
+    weights[3, 2, 1, 0] = np.nan
+    assert "by up to inf" in diff(convnet(), convnet(w2=weights))[0]
+
+
 def test_settings_shapes_and_attributes(diff):
     other = convnet(batch=1, shape=np.array([1, 288]), head=random(288, 7))
     other.graph.node[2].attribute.append(onnx.helper.make_attribute("group", 1))

@@ -180,3 +180,22 @@ def test_the_manual_lists_every_flag(kiln):
     for group in text.split("\n\n")[3:]:
         names += group.split("\n", 1)[1].split()
     assert [name for name in names if f"`--{name}`" not in manual] == ["help"]
+
+
+def test_an_infinite_reference_is_not_close_to_everything(trtexec, tmp_path):
+    np.full(4, np.inf, np.float32).tofile(tmp_path / "y.raw")
+    assert "4 of the 4" in trtexec("--loadRefOutputs=probs/out:0:y.raw", status=1).stderr
+
+
+def test_flags_that_others_leave_idle_say_so(trtexec):
+    said = trtexec("--buildOnly", "--loadRefOutputs=y:y.raw", "--exportTimes=t.json").stderr
+    assert "--loadRefOutputs has no effect" in said and "--exportTimes has no effect" in said
+    done = trtexec("--batch=8", "--shapes=input_1:0:1x8x8x3", "--atol=1", "--iterations=3")
+    assert "--batch has no effect" in done.stderr and "--atol has no effect" in done.stderr
+    assert "Timing trace has 3 queries" in done.stdout
+
+
+def test_an_export_does_not_replace_the_engine(trtexec):
+    trtexec("--skipInference", "--saveEngine=e")
+    assert "--exportTimes" in trtexec("--loadEngine=e", "--exportTimes=e", status=1).stderr
+    trtexec("--loadEngine=e", "--saveEngine=e")

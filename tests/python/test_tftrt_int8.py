@@ -55,12 +55,16 @@ def test_the_converter_calibrates(how):
     check(run(converted, SAMPLES[:1]), converted.ByteSize())
 
 
-def test_a_saved_model_calibrates(tmp_path):
+def converter_of_saved_model(folder):
     serve = tf.function(
         lambda x: {"y": network(x)}, input_signature=[tf.TensorSpec([None, 256])], autograph=False
     )
-    tf.saved_model.save(tf.Module(), tmp_path / "a", serve)
-    converter = trt.TrtGraphConverterV2(tmp_path / "a", precision_mode="INT8")
+    tf.saved_model.save(tf.Module(), folder, serve)
+    return trt.TrtGraphConverterV2(folder, precision_mode="INT8")
+
+
+def test_a_saved_model_calibrates(tmp_path):
+    converter = converter_of_saved_model(tmp_path / "a")
     with pytest.raises(ValueError, match="needs calibration_input_fn"):
         converter.convert()
     function = converter.convert(lambda: ([tf.constant(x)] for x in SAMPLES))
@@ -80,3 +84,14 @@ def test_without_calibration_the_graph_gives_the_ranges():
     converted = trt.create_inference_graph(graph.as_graph_def(), ["y"], **options)
     assert_close(run(converted, SAMPLES), run(graph.as_graph_def(), SAMPLES), 2e-2)
     assert converted.ByteSize() < 0.35 * WEIGHTS[0].nbytes
+
+
+def test_the_inputs_of_build_do_not_calibrate_again(tmp_path):
+    converter = converter_of_saved_model(tmp_path / "a")
+    converter.convert(lambda: ([x] for x in SAMPLES))
+    converter.build(lambda: [[100 * SAMPLES[0]]])
+    converter.save(tmp_path / "b")
+    (engine,) = (tmp_path / "b" / "assets").iterdir()
+    model = tf.saved_model.load(tmp_path / "b")
+    results = model.signatures["serving_default"](tf.constant(SAMPLES[0]))
+    check(results["y"].numpy(), engine.stat().st_size)

@@ -195,3 +195,11 @@ def test_a_background_class_shifts_names_in_any_order(predict, tmp_path, classes
     model = constant_outputs([1, 3, 8, 8], y=np.eye(1, classes, 7))
     ((best, *_),) = predict(model, {"a.png": Image.new("RGB", (8, 8))}, "--labels=config.json")
     assert (best["class"], best["label"]) == (7, label)
+
+
+@pytest.mark.parametrize("head", [np.eye(1, 3, 1), np.eye(7, 50)[None, :, 5:6].repeat(50, 2)])
+def test_names_that_are_numbered_from_one(predict, tmp_path, head):
+    (tmp_path / "names").write_text("1 ant\n2 bee\n3 cat\n")
+    model = constant_outputs([1, 3, 8, 8], y=head)
+    ((best, *_),) = predict(model, {"a.png": Image.new("RGB", (8, 8))}, "--labels=names")
+    assert (best["class"], best["label"]) == (1, "bee")

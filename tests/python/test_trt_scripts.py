@@ -404,3 +404,93 @@ def test_mistakes_are_logged_with_the_way_out():
     assert "'input_1:0' (-1, 8, 8, 3)" in t.failure()
     assert trt.Runtime(t.log).deserialize_cuda_engine(b"ftrt" + bytes(500)) is None
     assert "TensorRT engine" in t.log.errors[-1]
+
+
+@pytest.mark.parametrize("form", [np.float64, np.transpose])
+def test_names_stay_with_weights_that_must_be_copied(form):
+    t, arrays = Trial(), {name: form(random(30, 30, seed=i)) for i, name in enumerate("abc")}
+    for name, array in arrays.items():
+        assert t.set_weights_name(array, name)
+    assert not t.set_weights_name(random(30, 30), "a") and "'a'" in t.log.errors[-1]
+    x = t.input(np.zeros((30, 30), np.float32))
+    for array in arrays.values():
+        t.expect(t.add_elementwise(x, t.constant(array), trt.ElementWiseOperation.SUM), array)
+    t.config.set_flag(trt.BuilderFlag.REFIT)
+    t.check()
+    refitter = trt.Refitter(t.build(), t.log)
+    assert refitter.get_all_weights() == list(arrays)
+    for name, array in arrays.items():
+        assert_close(refitter.get_weights_prototype(name).numpy(), np.float32(array).ravel())
+
+
+def test_a_batch_norm_is_not_refitted_as_a_scale_layer():
+    """TensorRT's SCALE and SHIFT include the moments, so they are not gamma and beta."""
+    t, weights = Trial(), {name: abs(random(2, seed=i)) for i, name in enumerate("gbmv")}
+    nodes = [node("BatchNormalization", "x g b m v", "y", name="norm")]
+    model = make_model(nodes, {"x": [1, 2, 3]}, "y", weights)
+    assert trt.OnnxParser(t.network, t.log).parse(model.SerializeToString())
+    t.config.set_flag(trt.BuilderFlag.REFIT)
+    refitter = trt.Refitter(t.build(), t.log)
+    assert not refitter.set_weights("norm", trt.WeightsRole.SCALE, random(2))
+    assert "get_all_weights()" in t.log.errors[-1] and refitter.set_named_weights("g", random(2))
+
+
+def test_an_output_allocator_can_be_taken_away():
+    t, x = Trial(), random(5)
+    t.expect(t.add_unary(t.input(x), trt.UnaryOperation.NEG), -x)
+    context, [name] = t.build().create_execution_context(), t.expected
+    context.set_output_allocator(name, trt.IOutputAllocator())
+    context.set_output_allocator(name, None)
+    assert_close(infer(context, x0=x)[name], -x)
+
+
+def test_a_size_from_both_a_shape_tensor_and_data():
+    t, x = Trial(), np.array([0, 1, 1, 0, 1, 1], bool)
+    layer, sizes = t.add_shuffle(t.input(x)), t.input(np.int32([2, 3]))
+    layer.set_input(1, sizes)
+    zeroes = t.add_unary(layer.get_output(0), trt.UnaryOperation.NOT).get_output(0)
+    t.expect(t.add_non_zero(zeroes), np.nonzero(~x.reshape(2, 3)))
+    profile = t.builder.create_optimization_profile()
+    profile.set_shape_input(sizes.name, (1, 1), (2, 3), (6, 6))
+    t.config.add_optimization_profile(profile)
+    t.check()
+
+
+def test_a_calibrator_of_version_8_gives_int32_for_int64():
+    t, table, ids = Trial(), random(4, 64) * [[1], [1], [9], [1]], np.int32([3, 1, 0, 1] * 4)
+    rows = t.add_gather(t.constant(table), t.add_input("data", trt.int64, (8,)), 0).get_output(0)
+    as_it_is = trt.MatrixOperation.NONE
+    t.expect(t.add_matrix_multiply(rows, as_it_is, t.constant(random(64, 64)), as_it_is), None)
+    t.config.set_flag(trt.BuilderFlag.INT8)
+    t.config.int8_calibrator = calibrator = calibrator_of(trt.IInt8MinMaxCalibrator, [ids])
+    assert t.builder.build_engine(t.network, t.config), t.log.errors
+    scales = dict(line.rsplit(": ", 1) for line in calibrator.cache.decode().splitlines()[1:])
+    scale = np.uint32(int(scales[rows.name], 16)).view(np.float32)
+    assert 127 * scale == pytest.approx(abs(table[ids]).max(), 1e-3)
+
+
+def test_int8_as_the_precision_of_an_identity_is_no_cast():
+    t, x = Trial(), random(2, 3, 8, 8)
+    first = t.add_identity(t.add_input("data", trt.float32, x.shape))
+    first.set_output_type(0, trt.int8)
+    add_classifier(t.network, first.get_output(0))
+    t.config.set_flag(trt.BuilderFlag.INT8)
+    t.config.int8_calibrator = calibrator_of(trt.IInt8MinMaxCalibrator, [x])
+    first.precision = trt.int8
+    assert_close(infer(t.build().create_execution_context(), data=x)["prob"], classify(x), 0.1)
+
+
+def test_no_setting_is_passed_over_in_silence():
+    t = Trial()
+    x = t.input(random(2))
+    t.expect(t.add_identity(x), None)
+    t.builder.fp16_mode = True
+    context = t.build().create_execution_context()
+    assert "the builder's own settings have no effect" in t.log.warnings[-1]
+    context.enqueue_emits_profile = False
+    assert "enqueue_emits_profile has no effect" in t.log.warnings[-1]
+    for owner in (x, t.builder, t.network, context, context.engine, trt.Runtime(t.log)):
+        with pytest.raises(AttributeError, match="broadcast_across_batch"):
+            owner.broadcast_across_batch = True
+    with pytest.raises(ValueError, match="no profile 1"):
+        context.active_optimization_profile = 1

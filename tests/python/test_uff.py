@@ -230,3 +230,48 @@ def test_graphsurgeon_edits():
     graph.collapse_namespaces({"a": gs.create_plugin_node("A", op="Mine", k=1, v=[1, 0.5])})
     assert {x.name: x.input for x in graph} == {"x": [], "y": ["A"], "A": ["x"]}
     assert set(graph.node_map["A"].attr) == {"k_u_int", "v_u_flist"}
+
+
+def strided_atrous(x):
+    spread = tf.space_to_batch(x, [2, 2], [[0, 1], [0, 0]])
+    y = tf.nn.conv2d(spread, random(1, 1, 3, 2), 2, "VALID")
+    return tf.batch_to_space(y, [2, 2], [[0, 0], [0, 0]])
+
+
+@pytest.mark.parametrize(
+    "make", [lambda x: tf.nn.max_pool2d(x, [1, 1, 1, 3], [1, 1, 1, 3], "VALID"), strided_atrous]
+)
+def test_what_uff_cannot_say_is_not_approximated(make):
+    with pytest.warns(tensorkiln.KilnWarning, match="UFF has no"):
+        model, _ = converted(lambda x: [make(x)])
+    with pytest.raises(tensorkiln.UnsupportedError):
+        tensorkiln.build(model, device="cpu")
+
+
+def test_a_planar_bias_follows_the_rank():
+    def outputs(x):
+        rows = tf.nn.conv1d(x, random(1, 3, 3), 1, "VALID")
+        yield raw.BiasAdd(value=rows, bias=random(3), data_format="NCHW")
+        yield raw.BiasAdd(value=x, bias=random(3), data_format="NCHW")
+
+    model, expected = converted(outputs, (None, 3, 3))
+    x = random(1, 3, 3)
+    got = tensorkiln.build(model, device="cpu").run(x)
+    for name, want in expected(x).items():
+        assert_close(got[name], want, name=name)
+
+
+def test_a_later_output_is_never_taken_for_the_first():
+    x = gs.create_node("x", "Placeholder", shape=[1, 4])
+    plugin = gs.create_plugin_node("pair", "BatchedNMS_TRT", inputs=[x])
+    graph = v1.GraphDef(node=[x, plugin, gs.create_node("y", "Relu", inputs=["pair:1"])])
+    for output in ("y", "pair:1"):
+        with pytest.raises(tensorkiln.KilnError, match="'pair:1'.* UFF cannot name"):
+            uff.from_tensorflow(graph, [output])
+
+
+def test_a_replaced_input_stays_a_control_input():
+    nodes = [gs.create_node(name, "Placeholder", shape=[1, 2]) for name in "xz"]
+    graph = v1.GraphDef(node=[*nodes, gs.create_node("y", "Relu", inputs=["x", "^z"])])
+    model = uff.from_tensorflow(graph, ["y"], input_node=["z,other,float32,1,2"])
+    assert [port.name for port in tensorkiln.build(model, device="cpu").inputs] == ["x"]

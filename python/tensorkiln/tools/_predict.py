@@ -76,8 +76,13 @@ class Predictor:
         if self.head is _heads.tensorflow_detections and not _BACKGROUND.search(first):
             say(f"notice: this detector counts its classes from 1, so '{first}' is class 1")
             self._shift_labels(1)
+        is_from_one = bool(self.labels) and sorted(self.labels) == [*range(1, len(self.labels) + 1)]
+        if is_from_one and self.head is _heads.yolo_detections:
+            self._count_from_zero()
         shape = self.engine.outputs[0].shape
         count = math.prod(size or 0 for size in shape[1:] or shape)
+        if is_from_one and self.head is _heads.classes and count == len(self.labels):
+            self._count_from_zero()
         if self.head is not _heads.classes or not self.labels or count in (0, len(self.labels)):
             return
         if (count, len(self.labels)) == (1001, 1000):
@@ -89,6 +94,10 @@ class Predictor:
             raise FileError(
                 f"'{path}' has {len(self.labels)} names for the model's {count} classes"
             )
+
+    def _count_from_zero(self) -> None:
+        say(f"notice: this model counts its classes from 0, so '{self.labels[1]}' is class 0")
+        self._shift_labels(-1)
 
     def _shift_labels(self, step: int) -> None:
         self.labels = {index + step: name for index, name in self.labels.items()}

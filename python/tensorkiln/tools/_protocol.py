@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import __version__
 from .._arrays import DTYPE_CODES, numpy_dtype
 from .._engine import Engine, Port
 from .._errors import ArgumentError
@@ -18,6 +20,14 @@ from .._predictor import exactly_as
 
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 VERSION = "1"
+# Each with its method. A model's come after /v2/models/NAME, and perhaps /versions/VERSION.
+SERVER_ROUTES = {
+    "/v2": "GET",
+    "/v2/health/live": "GET",
+    "/v2/health/ready": "GET",
+    "/v2/repository/index": "POST",
+}
+MODEL_ROUTES = {"": "GET", "/ready": "GET", "/config": "GET", "/infer": "POST"}
 
 _JSON_NAMES = {dict: "an object", list: "a list", str: "a string", bool: "true or false"}
 # Triton gives these a meaning, so that a client would be misled if they were passed over.
@@ -36,7 +46,24 @@ def datatype(port: Port) -> str:
     return port.dtype.upper().replace("BFLOAT", "BF").replace("FLOAT", "FP")
 
 
-def model_metadata(name: str, engine: Engine) -> dict[str, Any]:
+def describe_server(route: str, models: Iterable[str]) -> Any:
+    """The reply on one of SERVER_ROUTES."""
+    if route == "/v2":
+        extensions = ["binary_tensor_data", "model_configuration"]
+        return {"name": "kiln", "version": __version__, "extensions": extensions}
+    if route == "/v2/repository/index":
+        return [{"name": name, "version": VERSION, "state": "READY"} for name in models]
+    return {route.rpartition("/")[2]: True}
+
+
+def describe_model(route: str, name: str, engine: Engine) -> dict[str, Any]:
+    """The reply on one of MODEL_ROUTES other than /infer."""
+    if route == "/ready":
+        return {"name": name, "ready": True}
+    return (_model_config if route else _model_metadata)(name, engine)
+
+
+def _model_metadata(name: str, engine: Engine) -> dict[str, Any]:
     def tensors(ports: tuple[Port, ...]) -> list[dict[str, Any]]:
         return [{"name": p.name, "datatype": datatype(p), "shape": _sizes(p)} for p in ports]
 
@@ -44,7 +71,7 @@ def model_metadata(name: str, engine: Engine) -> dict[str, Any]:
     return {"name": name, "versions": [VERSION], "platform": "kiln", **ports}
 
 
-def model_config(name: str, engine: Engine) -> dict[str, Any]:
+def _model_config(name: str, engine: Engine) -> dict[str, Any]:
     """In Triton's terms, a largest batch of 0 says that `dims` are whole shapes."""
 
     def tensors(ports: tuple[Port, ...]) -> list[dict[str, Any]]:

@@ -12,14 +12,13 @@ from ray.serve import metrics
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from .. import __version__
 from .._errors import DeviceError, EngineFileError, KilnError, OutOfMemoryError
 from .._merging import Merger
 from . import _bodies, _protocol
 from ._batcher import Batcher
 from ._ray import Workers, confine_replica_port
 
-_MODEL_ROUTE = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?(?:/(ready|config|infer))?")
+_MODEL_ROUTE = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?(.*)")
 _SECONDS = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30]
 _ROWS = [1, 2, 4, 8, 16, 32, 64, 128, 256]
 _GZIP_OR_DEFLATE = zlib.MAX_WBITS | 32
@@ -66,34 +65,23 @@ class Replica:
     async def _route(self, request: Request) -> Any:
         path = request.scope["path"].rstrip("/")
         match = _MODEL_ROUTE.fullmatch(path)
-        posts = match[3] == "infer" if match else path == "/v2/repository/index"
-        if not match:
-            reply = self._server_route(path)
-        elif match[1] not in self._models:
-            raise _HttpError(404, f"no model '{match[1]}'; there are {', '.join(self._models)}")
-        elif match[2] not in (None, _protocol.VERSION):
-            raise _HttpError(404, f"'{match[1]}' has only the version {_protocol.VERSION}")
-        if request.method != (method := "POST" if posts else "GET"):
+        name, version, route = match.groups() if match else (None, None, path)
+        method = (_protocol.MODEL_ROUTES if name else _protocol.SERVER_ROUTES).get(route)
+        if not method:
+            raise _HttpError(404, f"no route {path}")
+        if name and name not in self._models:
+            raise _HttpError(404, f"no model '{name}'; there are {', '.join(self._models)}")
+        if version not in (None, _protocol.VERSION):
+            raise _HttpError(404, f"'{name}' has only the version {_protocol.VERSION}")
+        if request.method != method:
             raise _HttpError(405, f"{path} takes {method}")
-        return await self._model_route(match[1], match[3], request) if match else reply
+        if not name:
+            return _protocol.describe_server(route, self._models)
+        if route != "/infer":
+            return _protocol.describe_model(route, name, self._models[name].engine)
+        return await self._counted_infer(name, request)
 
-    def _server_route(self, path: str) -> Any:
-        if path == "/v2":
-            extensions = ["binary_tensor_data", "model_configuration"]
-            return {"name": "kiln", "version": __version__, "extensions": extensions}
-        if path in ("/v2/health/live", "/v2/health/ready"):
-            return {path.rpartition("/")[2]: True}
-        if path == "/v2/repository/index":
-            version = _protocol.VERSION
-            return [{"name": name, "version": version, "state": "READY"} for name in self._models]
-        raise _HttpError(404, f"no route {path}")
-
-    async def _model_route(self, name: str, action: str | None, request: Request) -> Any:
-        if action == "ready":
-            return {"name": name, "ready": True}
-        if action != "infer":
-            describe = _protocol.model_config if action else _protocol.model_metadata
-            return describe(name, self._models[name].engine)
+    async def _counted_infer(self, name: str, request: Request) -> Any:
         start, status = time.monotonic(), 499  # The usual code for a caller that has left.
         try:
             response = await self._infer(name, request)

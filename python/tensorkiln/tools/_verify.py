@@ -77,7 +77,7 @@ def _open_reference(options: argparse.Namespace, model_format: str) -> Reference
         raise UnsupportedError("no framework runs UFF: verify the frozen graph that it came from")
     from ._tf_reference import TensorFlowReference
 
-    signature, tags = (next(iter(values), None) for values in (options.signature, options.tags))
+    signature, tags = (next(reversed(values), None) for values in (options.signature, options.tags))
     return TensorFlowReference(options.model, signature, tags)
 
 
@@ -131,7 +131,8 @@ def _judge(got: Array, want: Array, tolerance: float) -> dict[str, Any]:
     error, broken = relative_error(got, want), np.count_nonzero(~np.isfinite(got))
     agrees, finding = error <= tolerance, f"relative error {error:.2g}"
     if want.dtype.kind != "f":
-        agrees, finding = not error, f"{np.count_nonzero(got != want)} of {want.size} values differ"
+        differing = np.count_nonzero(got != want)
+        agrees, finding = not differing, f"{differing} of {want.size} values differ"
     elif broken or math.isinf(error):
         in_reference = np.count_nonzero(~np.isfinite(want))
         finding = (

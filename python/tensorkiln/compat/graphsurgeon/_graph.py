@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 
 from ... import _native
 from ..._errors import ModelError
+from ...tools._command import write_whole
 from ._nodes import NodeDef
 
 Names = Union[str, Collection[str]]
@@ -50,7 +51,7 @@ class StaticGraph:
         self._refresh()
 
     def write(self, filename: str) -> None:
-        Path(filename).write_bytes(self._graph.SerializeToString())
+        write_whole(Path(filename), self._graph.SerializeToString())
 
     def write_tensorboard(self, logdir: str) -> None:
         with tf.Graph().as_default():

@@ -102,8 +102,6 @@ class Builder(Reporter):
     def build_engine(
         self, network: INetworkDefinition, config: IBuilderConfig
     ) -> ICudaEngine | None:
-        if self._config.flags & ~config.flags & ~(1 << _F.TF32) or self._config.max_workspace_size:
-            self._warn("the builder's own settings have no effect here; set them on the config")
         return _Build(network, config, predates_int64=True).run()
 
     @logs_failure(None)
@@ -124,6 +122,15 @@ class _Build:
         self, network: INetworkDefinition, config: IBuilderConfig, predates_int64: bool = False
     ) -> None:
         self.network, self.config, self.builder = network, config, network.builder
+        own = self.builder._config
+        if (
+            own.flags & ~config.flags & ~(1 << _F.TF32)
+            or own.max_workspace_size not in (0, config.max_workspace_size)
+            or own.int8_calibrator not in (None, config.int8_calibrator)
+        ):
+            self.builder._warn(
+                "the builder's own settings have no effect here; set them on the config"
+            )
         if config.default_device_type == DeviceType.DLA:
             if not config.get_flag(_F.GPU_FALLBACK):
                 raise UnsupportedError("Kiln does not use a DLA; set BuilderFlag.GPU_FALLBACK")
@@ -207,8 +214,9 @@ class _Build:
         if flags:
             self.options.struct.precision = getattr(lib, f"KILN_PRECISION_{flags[0].name}")
         for layer in self.network._layers:
-            is_cast = layer.type == LayerType.IDENTITY
-            dtype = layer.precision or (None if is_cast else layer._output_types.get(0))
+            output_type = layer._output_types.get(0)
+            is_cast = layer.type == LayerType.IDENTITY and output_type != DataType.INT8
+            dtype = layer.precision or (None if is_cast else output_type)
             if dtype not in _PRECISIONS or (dtype == DataType.FLOAT and not flags):
                 continue
             if dtype == DataType.FLOAT or BuilderFlag[_PRECISIONS[dtype].upper()] in flags:
@@ -242,7 +250,9 @@ class _Build:
         struct = self.options.struct
         inputs = {x.name: (x.dtype, self._sample_shape(x)) for x in self.network._inputs}
         _calibration.choose_method(calibrator, struct)
-        batches = _calibration.samples(calibrator, inputs, self.lowering.is_implicit)
+        batches = _calibration.samples(
+            calibrator, inputs, self.lowering.is_implicit, self.predates_int64
+        )
         handle = self._build(SampleFeeder(batches))
         struct.calibration_method = struct.percentile = 0
         text = lib.kiln_engine_calibration_cache(handle)

@@ -13,7 +13,7 @@ from ..._errors import ArgumentError
 from ..._native import lib
 from . import _device
 from ._enums import CalibrationAlgoType, DataType
-from ._values import Shape
+from ._values import Shape, nptype
 
 
 class IInt8Calibrator:
@@ -69,15 +69,23 @@ def choose_method(calibrator: IInt8Calibrator, options: Any) -> None:
 
 
 def samples(
-    calibrator: IInt8Calibrator, inputs: Mapping[str, tuple[DataType, Shape]], is_implicit: bool
+    calibrator: IInt8Calibrator,
+    inputs: Mapping[str, tuple[DataType, Shape]],
+    is_implicit: bool,
+    predates_int64: bool,
 ) -> Iterator[dict[str, NDArray[Any]]]:
     """Copies of the calibrator's batches. An implicit batch is given one sample at a time."""
     batch = (calibrator.get_batch_size(),) if is_implicit else ()
+
+    def download(address: int, dtype: DataType, shape: Shape) -> NDArray[Any]:
+        bound = DataType.INT32 if predates_int64 and dtype == DataType.INT64 else dtype
+        return _device.download(address, bound, shape).astype(nptype(dtype), copy=False)
+
     while addresses := calibrator.get_batch(list(inputs)):
         if len(addresses) != len(inputs) or not all(map(int, addresses)):
             raise ArgumentError(f"get_batch() must give an address for each of {list(inputs)}")
         arrays = {
-            name: _device.download(int(address), dtype, (*batch, *shape))
+            name: download(int(address), dtype, (*batch, *shape))
             for (name, (dtype, shape)), address in zip(inputs.items(), addresses)
         }
         if not is_implicit:

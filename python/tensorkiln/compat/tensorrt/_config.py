@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from ..._errors import ArgumentError
 from ._calibration import IInt8Calibrator
@@ -84,11 +83,6 @@ class IBuilderConfig(Reporter):
         self._profiles: list[IOptimizationProfile] = []
         self._calibration_profile: IOptimizationProfile | None = None
         self._timing_cache = ITimingCache()
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if not name.startswith("_") and name != "logger" and not hasattr(type(self), name):
-            raise AttributeError(f"IBuilderConfig has no attribute '{name}'")
-        super().__setattr__(name, value)
 
     def set_flag(self, flag: BuilderFlag) -> None:
         self.flags |= 1 << flag

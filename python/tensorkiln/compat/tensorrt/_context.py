@@ -57,11 +57,13 @@ class IExecutionContext(Reporter):
     name = ""
     device_memory, debug_sync, nvtx_verbosity = Inert(None), Inert(False), Inert(None)
     persistent_cache_limit, temporary_allocator = Inert(0), Inert(None)
+    enqueue_emits_profile, error_recorder = Inert(True), Inert(None)
 
     def __init__(self, engine: ICudaEngine) -> None:
         super().__init__(engine.logger)
         self.engine = engine
-        self.active_optimization_profile = 0
+        self._profile = 0
+        self._bound_for: object = None
         self._memory = CUDA if _device.has_gpu() else HOST
         self._shapes = list(engine._declared_inputs)
         self._addresses = [0] * engine.num_io_tensors
@@ -80,10 +82,18 @@ class IExecutionContext(Reporter):
         self._profiler = profiler
         self._start()
 
+    @property
+    def active_optimization_profile(self) -> int:
+        return self._profile
+
+    @active_optimization_profile.setter
+    def active_optimization_profile(self, index: int) -> None:
+        if not 0 <= index < self.engine.num_optimization_profiles:
+            raise ArgumentError(f"the engine has no profile {index}")
+        self._profile = index
+
     @logs_failure(False)
     def set_optimization_profile_async(self, profile_index: int, stream_handle: int) -> bool:
-        if not 0 <= profile_index < self.engine.num_optimization_profiles:
-            raise ArgumentError(f"the engine has no profile {profile_index}")
         self.active_optimization_profile = profile_index
         return True
 
@@ -158,11 +168,14 @@ class IExecutionContext(Reporter):
         return self._addresses[self.engine._find(name)]
 
     @logs_failure(False)
-    def set_output_allocator(self, name: str, output_allocator: IOutputAllocator) -> bool:
+    def set_output_allocator(self, name: str, output_allocator: IOutputAllocator | None) -> bool:
         index = self.engine._find(name)
         if index < len(self._shapes):
             raise ArgumentError(f"'{name}' is an input")
-        self._allocators[index] = output_allocator
+        self._allocators.pop(index, None)
+        if output_allocator is not None:
+            self._allocators[index] = output_allocator
+        self._bound_for = None
         return True
 
     def get_output_allocator(self, name: str) -> IOutputAllocator | None:
@@ -206,9 +219,10 @@ class IExecutionContext(Reporter):
         self._handle = ffi.gc(out[0], lib.kiln_context_destroy)
         self._inferred_for: object = None
         self._inferred: list[Shape] = []
+        self._has_open_sizes = False  # Whether only a run tells some output's shape.
         self._produced: list[Shape] = []  # The last run's shapes, if some depend on data.
         self._limits: list[int] = []
-        self._bound_for: object = None
+        self._bound_for = None
         self._bound: tuple[Any, ...] = ()
         times: list[tuple[str, float]] = []
         self._times = times
@@ -298,7 +312,8 @@ class IExecutionContext(Reporter):
         self._limits = [
             lib.kiln_context_output_limit(self._handle, i) for i in range(len(self._ports.outputs))
         ]
-        if on_host and any(-1 in shape_of(result) for result in self._results()):
+        self._has_open_sizes = any(-1 in shape_of(result) for result in self._results())
+        if on_host and self._has_open_sizes:
             self._run_on_zeroes(on_host)
         self._inferred = [shape_of(result) for result in self._results()]
         self._inferred_for, self._produced = key, []
@@ -337,18 +352,18 @@ class IExecutionContext(Reporter):
         if self._ports is not self.engine._ports:
             self._start()
         stream = int(stream_handle or 0) if self._memory == CUDA else 0
-        shapes = self._output_shapes()
+        self._output_shapes()
         narrowed = [
             index
             for index, code in enumerate(self.engine._codes)
             if code == lib.KILN_I64 and self._binding_type(index) == DataType.INT32
         ]
-        key = self._inferred_for, stream, len(self._allocators), *addresses
+        key = self._inferred_for, stream, *addresses
         if narrowed or key != self._bound_for:
             self._bound, self._bound_for = self._bind(addresses, narrowed, stream), key
         options, tensors = self._bound[:2]
         self._check(lib.kiln_context_run(self._handle, options, tensors, len(tensors)))
-        if narrowed or self._allocators or any(-1 in shape for shape in shapes):
+        if narrowed or self._allocators or self._has_open_sizes:
             self._deliver(addresses, narrowed, stream)
         if waits and self._memory == CUDA:
             self._check(lib.kiln_context_wait(self._handle))

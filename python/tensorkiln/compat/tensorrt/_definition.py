@@ -9,7 +9,7 @@ from ..._errors import ArgumentError, UnsupportedError
 from ._enums import DataType, LayerType, NetworkDefinitionCreationFlag
 from ._graph import Network
 from ._layer import ILayer, ITensor, ParsedLayer
-from ._logger import Reporter, logs_failure
+from ._logger import Inert, Reporter, logs_failure
 from ._lowering import Lowering
 from ._values import Dims, Weights, identity_of
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 class Definition(Reporter):
     """INetworkDefinition without the methods that add layers."""
 
+    error_recorder = Inert(None)
+
     def __init__(self, builder: Builder, flags: int) -> None:
         super().__init__(builder.logger)
         self.builder, self.flags = builder, int(flags)
@@ -27,7 +29,7 @@ class Definition(Reporter):
         self._inputs: list[ITensor] = []
         self._outputs: list[ITensor] = []
         self._layers: list[ILayer] = []
-        self._weight_titles: dict[tuple[int, int], str] = {}
+        self._named_weights: dict[str, Weights] = {}
         self._parse: Callable[[Network], None] | None = None
         self._parsed: dict[str, ITensor] = {}
         self._is_uff = False
@@ -106,8 +108,11 @@ class Definition(Reporter):
             self._inputs.remove(tensor)
             self._changed()
 
+    @logs_failure(False)
     def set_weights_name(self, weights: Any, name: str) -> bool:
-        self._weight_titles[identity_of(Weights(weights))] = name
+        new = Weights(weights)
+        if identity_of(self._named_weights.setdefault(name, new)) != identity_of(new):
+            raise ArgumentError(f"other weights are named '{name}' already")
         return True
 
     def _own(self, tensor: ITensor) -> ITensor:

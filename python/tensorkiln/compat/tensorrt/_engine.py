@@ -36,6 +36,7 @@ class Runtime(Reporter):
     num_DLA_cores = 0
     DLA_core, max_threads, gpu_allocator = Inert(-1), Inert(1), Inert(None)
     engine_host_code_allowed, error_recorder = Inert(False), Inert(None)
+    temporary_directory, tempfile_control_flags = Inert(None), Inert(None)
 
     @logs_failure(None)
     def deserialize_cuda_engine(self, serialized_engine: Any) -> ICudaEngine | None:
@@ -52,7 +53,8 @@ class ICudaEngine(Reporter):
     profiling_verbosity = ProfilingVerbosity.DETAILED
     engine_capability = EngineCapability.STANDARD
     num_aux_streams = streamable_weights_size = 0
-    weight_streaming_budget_v2 = Inert(0)
+    weight_streaming_budget, weight_streaming_budget_v2 = Inert(0), Inert(0)
+    error_recorder = Inert(None)
 
     def __init__(self, handle: Any, logger: ILogger) -> None:
         super().__init__(logger)

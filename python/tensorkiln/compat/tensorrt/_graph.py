@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -167,7 +167,7 @@ class Graph(Network):
         self.layer_name = ""  # Given to new nodes.
         self.nodes: list[Node] = []
         self.taken: set[str] = set()
-        self.weight_titles: dict[tuple[int, int], str] = {}  # From set_weights_name().
+        self.weight_titles: dict[Hashable, str] = {}  # From set_weights_name().
         self.roles: list[tuple[str, int, str]] = []  # Layer, WeightsRole and weights.
         self.constructs: dict[object, Sequence[str]] = {}  # The results of loops and conditionals.
         self.turns: dict[object, str] = {}  # By iterator, what stands for its loop's counter.
@@ -178,12 +178,12 @@ class Graph(Network):
         self.taken.add(name)
         return name
 
-    def ops(self, op: str, count: int, *inputs: str, **attributes: Any) -> list[str]:
+    def ops(self, op: str, count: int, /, *inputs: str, **attributes: Any) -> list[str]:
         outputs = [self.fresh(f"{self.layer_name}/{op}") for _ in range(count)]
         self.place(Node(self.layer_name, op, inputs, outputs, attributes))
         return outputs
 
-    def op(self, op: str, *inputs: str, **attributes: Any) -> str:
+    def op(self, op: str, /, *inputs: str, **attributes: Any) -> str:
         return self.ops(op, 1, *inputs, **attributes)[0]
 
     def alias(self, x: str, name: str) -> str:

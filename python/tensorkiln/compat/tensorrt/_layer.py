@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Callable, Generic, TypeVar, overload
 from ..._errors import KilnError
 from ._enums import DataType, LayerType, Severity, TensorFormat, TensorLocation
 from ._graph import Graph, Node
-from ._values import Dims
+from ._values import Closed, Dims
 
 if TYPE_CHECKING:
     from ._definition import Definition
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _Value = TypeVar("_Value")
 
 
-class ITensor:
+class ITensor(Closed):
     """An input, or the output of a layer."""
 
     def __init__(self, network: Definition, name: str, layer: ILayer | None = None) -> None:
@@ -121,7 +121,7 @@ class Field(Generic[_Value]):
         layer._network._changed(layer)
 
 
-class ILayer:
+class ILayer(Closed):
     """A subclass declares its attributes as Fields, and defines _emit()."""
 
     type: Any = LayerType.OTHER
@@ -143,11 +143,6 @@ class ILayer:
         for field, value in fields.items():
             setattr(self, field, value)
         network._layers.append(self)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if not name.startswith("_") and not hasattr(type(self), name):
-            raise AttributeError(f"{type(self).__name__} has no attribute '{name}'")
-        super().__setattr__(name, value)
 
     @property
     def num_inputs(self) -> int:

@@ -10,7 +10,7 @@ from typing import Any, Callable, TypeVar, cast
 from ... import _native
 from ..._errors import KilnError
 from ._enums import Severity
-from ._values import Scoped
+from ._values import Closed, Scoped
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 _Level = Severity
@@ -38,7 +38,7 @@ class Logger(ILogger):
             print(f"[{stamp}] [Kiln] [{'FEWIV'[severity]}] {msg}", file=sys.stderr)
 
 
-class Reporter(Scoped):
+class Reporter(Closed, Scoped):
     """An object that tells a logger what went wrong, and what has no effect."""
 
     def __init__(self, logger: ILogger) -> None:

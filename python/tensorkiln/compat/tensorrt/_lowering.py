@@ -14,7 +14,7 @@ from ..._errors import ArgumentError, KilnError, UnsupportedError
 from ._enums import DataType, TensorFormat
 from ._graph import ONNX_TYPES, Graph, Node
 from ._layer import ILayer, ITensor, ParsedLayer
-from ._values import Dims, kiln_code
+from ._values import Dims, identity_of, kiln_code
 
 if TYPE_CHECKING:
     from ._definition import Definition
@@ -31,7 +31,7 @@ class Lowering:
         self._is_rewired = False
         if network._parse:
             network._parse(g)
-        g.weight_titles = network._weight_titles
+        g.weight_titles = {identity_of(x): name for name, x in network._named_weights.items()}
         ports = network._inputs + (network._outputs if is_final else [])
         g.taken = {*network._parsed, *(port.name for port in ports), *g.weight_titles.values()}
         self._name_parsed_tensors(ports)

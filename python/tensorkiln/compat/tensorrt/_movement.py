@@ -51,12 +51,17 @@ class IFillLayer(ILayer):
 
 
 class IIdentityLayer(ILayer):
-    """With set_output_type(), it is how scripts cast before version 8.6."""
+    """With set_output_type(), it is how scripts cast before version 8.6.
+
+    INT8 for floats is a precision, as on any layer.
+    """
 
     type = LayerType.IDENTITY
 
     def _emit(self, g: Graph, x: Sequence[str]) -> str:
-        return g.cast(x[0], self._output_types[0]) if self._output_types else x[0]
+        dtype = self._output_types.get(0)
+        is_precision = dtype == DataType.INT8 and g.dtype(x[0]) in FLOATS
+        return g.cast(x[0], dtype) if dtype and not is_precision else x[0]
 
 
 class ICastLayer(ILayer):

@@ -15,7 +15,7 @@ from ..._native import ffi, lib
 from ._definition import Definition
 from ._enums import DataType, ErrorCode, OnnxParserFlag, Severity, UffInputOrder
 from ._graph import Network
-from ._logger import ILogger, Reporter
+from ._logger import ILogger, Logger, Reporter
 from ._values import Dims
 
 
@@ -145,9 +145,9 @@ class UffParser(ErrorList):
     plugin_namespace = ""
 
     def __init__(self) -> None:
+        super().__init__(Logger())  # Until parse() brings the network's.
         self._inputs: list[tuple[str, Dims, bool]] = []
         self._outputs: list[str] = []
-        self._errors = []
 
     def register_input(
         self, name: str, shape: Sequence[int], order: UffInputOrder = UffInputOrder.NCHW

@@ -20,22 +20,22 @@ from ._enums import TensorLocation, WeightsRole
 from ._graph import OWN_CONSTANT, Network
 from ._logger import ILogger, Inert, Reporter, logs_failure
 from ._parsers import ErrorList, read_model
-from ._values import Weights, identity_of, volume
+from ._values import Weights, volume
 
 _R = WeightsRole
+# Not BatchNormalization: TensorRT's SCALE and SHIFT have the moments folded in.
 _PARSED_ROLES = {
     "Conv": (_R.KERNEL, _R.BIAS),
     "ConvTranspose": (_R.KERNEL, _R.BIAS),
     "Gemm": (_R.KERNEL, _R.BIAS),
     "MatMul": (_R.KERNEL,),
-    "BatchNormalization": (_R.SCALE, _R.SHIFT),
 }
 
 
 class Refitter(Reporter):
     """The engine keeps all its weights, so none is ever missing."""
 
-    max_threads, weights_validation = Inert(1), Inert(True)
+    max_threads, weights_validation, error_recorder = Inert(1), Inert(True), Inert(None)
 
     def __init__(self, engine: ICudaEngine, logger: ILogger) -> None:
         super().__init__(logger)
@@ -91,14 +91,17 @@ class Refitter(Reporter):
                 f"'{name}' has {count} weights of {dtype}, not {new.size} of {array.dtype}"
             )
         if location == TensorLocation.DEVICE:
-            array = _device.download(identity_of(new)[0], new.dtype, (count,))
+            array = _device.download(array.ctypes.data, new.dtype, (count,))
         self._new[name] = array.astype(dtype, copy=False)
         return True
 
     @logs_failure(False)
     def set_weights(self, layer_name: str, role: WeightsRole, weights: Any) -> bool:
         if (layer_name, role) not in self._roles:
-            raise ArgumentError(f"there is no layer '{layer_name}' with a {role}; see get_all()")
+            raise ArgumentError(
+                f"there is no layer '{layer_name}' with a {role}; see get_all(), or for "
+                "set_named_weights(), get_all_weights()"
+            )
         return self.set_named_weights(self._roles[layer_name, role], weights)
 
     @logs_failure(False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -73,6 +73,25 @@ class Scoped:
         pass
 
 
+class _Closing(type):
+    def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
+        made = super().__call__(*arguments, **keywords)
+        made._is_closed = cls.__module__.startswith(__name__.rpartition(".")[0])
+        return made
+
+
+class Closed(metaclass=_Closing):
+    """Once made, refuses a setting that it does not know. A script's own subclass takes any."""
+
+    _is_closed = False
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_known = name.startswith("_") or name in vars(self) or hasattr(type(self), name)
+        if self._is_closed and not is_known:
+            raise AttributeError(f"{type(self).__name__} has no attribute '{name}'")
+        super().__setattr__(name, value)
+
+
 class Dims(list[int]):
     """A shape, with -1 for an open size. It equals any sequence of the same sizes."""
 
@@ -133,7 +152,9 @@ class Weights:
     def __init__(self, a: Any = DataType.FLOAT, ptr: int = 0, count: int = 0) -> None:
         if isinstance(a, DataType):
             a = array_at(ptr, a, (count,)) if count else np.empty(0, nptype(a))
-        array = a.numpy() if isinstance(a, Weights) else np.asarray(() if a is None else a)
+        given = a._given if isinstance(a, Weights) else np.asarray(() if a is None else a)
+        self._given: NDArray[Any] = given  # Kept, so that no other array gets its address.
+        array = a.numpy() if isinstance(a, Weights) else given
         narrowed = np.float32 if array.dtype == np.float64 else None
         self._array: NDArray[Any] = np.ascontiguousarray(array, narrowed).reshape(-1)
         self.dtype = data_type(_arrays.dtype_code(self._array.dtype.name, "an array of weights"))
@@ -150,9 +171,11 @@ class Weights:
         return np.array(self._array, dtype) if copy else np.asarray(self._array, dtype)
 
 
-def identity_of(weights: Weights) -> tuple[int, int]:
-    """Equal for weights that are the same memory."""
-    return weights.numpy().ctypes.data, weights.nbytes
+def identity_of(weights: Weights) -> Hashable:
+    """Equal for weights that are made from the same memory, for as long as one of them lives."""
+    given = weights._given
+    layout = given.size if given.flags.c_contiguous else (given.shape, given.strides)
+    return given.ctypes.data, given.dtype, layout
 
 
 class IHostMemory(bytearray, Scoped):

@@ -83,6 +83,7 @@ class Conversion:
     ) -> None:
         self.settings, self.awaits_calibration = settings, calibrates
         self.samples: list[Sample] = []
+        self._calibration: list[Sample] = []
         self.folder = Path(tempfile.mkdtemp(prefix="kiln-"))
         weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
         self._recorders: list[Any] = []
@@ -138,12 +139,17 @@ class Conversion:
         return graph_def, recorder.attr["token"].s.decode()
 
     def rebuild(self) -> None:
-        """Builds again at the precision asked for, for the sizes and ranges of the samples."""
+        """Builds again at the precision asked for, for the sizes of the samples.
+
+        Only those of the first call calibrate: later ones are often random.
+        """
         if not self.samples:
             raise ArgumentError("the graph has not run on any sample: run it on some inputs first")
-        segments = self.partition.segments
-        if segments:
-            self._adopt(build_engine(self.partition, segments, self.settings, self.samples))
+        if self.awaits_calibration:
+            self._calibration = list(self.samples)
+        if segments := self.partition.segments:
+            samples = self.samples, self._calibration
+            self._adopt(build_engine(self.partition, segments, self.settings, *samples))
         self.awaits_calibration = False
 
     def print_summary(

@@ -87,10 +87,9 @@ def build_engine(
     segments: Sequence[Segment],
     settings: Settings,
     samples: Sequence[Sample] = (),
+    calibration: Sequence[Sample] = (),
 ) -> Engine:
-    options: dict[str, Any] = (
-        {"calibration": samples} if samples and settings.precision == "int8" else {}
-    )
+    """`samples` give the sizes to tune for."""
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder) / "segments.pb"
         with model.open("wb") as file:
@@ -101,7 +100,7 @@ def build_engine(
             outputs=[tensor.name for segment in segments for tensor in segment.outputs],
             shapes=_sizes_to_tune_for(segments, settings, samples),
             workspace=settings.workspace,
-            **options,
+            calibration=calibration or None,
         )
 
 

@@ -18,7 +18,7 @@ from ..._errors import ArgumentError
 from ...tools._command import write_whole
 from .. import graphsurgeon
 from ..graphsurgeon._graph import producer_of
-from ._convert import Converter
+from ._convert import Converter, is_later_output
 from ._format import as_text
 
 
@@ -102,6 +102,7 @@ def _preprocess(graph: graphsurgeon.DynamicGraph, path: str) -> None:
     names = "graphsurgeon", "uff", "tensorrt"
     saved = {name: sys.modules[name] for name in names if name in sys.modules}
     sys.modules.update({x: importlib.import_module(f"tensorkiln.compat.{x}") for x in names})
+    search_path = list(sys.path)
     sys.path.insert(0, os.path.dirname(os.path.abspath(path)))
     try:
         config = runpy.run_path(path)
@@ -109,13 +110,15 @@ def _preprocess(graph: graphsurgeon.DynamicGraph, path: str) -> None:
             raise ArgumentError(f"'{path}' does not define preprocess(dynamic_graph)")
         config["preprocess"](graph)
     finally:
-        del sys.path[0]
+        sys.path[:] = search_path
         for name in names:
             del sys.modules[name]
         sys.modules.update(saved)
 
 
 def _find(graph: graphsurgeon.DynamicGraph, name: str) -> Any:
+    if is_later_output(str(name)):
+        raise ArgumentError(f"'{name}' is an output that UFF cannot name; give its node")
     name, nodes = producer_of(str(name)), {node.name: node for node in graph}
     if name in nodes:
         return nodes[name]
@@ -135,5 +138,8 @@ def _replace_input(graph: graphsurgeon.DynamicGraph, replacement: str) -> None:
     old = _find(graph, name)
     new = graphsurgeon.create_node(new_name or old.name, "Placeholder", **attrs)
     for node in graph:
-        node.input[:] = [new.name if producer_of(x) == old.name else x for x in node.input]
+        node.input[:] = [
+            "^" * x.startswith("^") + new.name if producer_of(x) == old.name else x
+            for x in node.input
+        ]
     old.CopyFrom(new)

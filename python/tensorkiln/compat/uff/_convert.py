@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from ... import _native
 from ..._errors import ModelError
-from ..._native import lib
 from ..graphsurgeon._graph import producer_of
 from ..graphsurgeon._nodes import NodeDef
+from ..tensorrt._plugins import get_plugin_registry
 from ._format import DATA_TYPES, UNNAMED_TYPE, MetaGraph
 
 _SPATIAL = 2, 2**31 - 1
@@ -81,7 +81,14 @@ def _layout(node: NodeDef) -> str:
 
 def _spatial(node: NodeDef, name: str) -> list[int]:
     sizes = _attr(node, name, [1] * 4)
+    if sizes[0] != 1 or sizes[1 if _is_planar(node) else 3] != 1:
+        raise _Inexpressible
     return list(sizes[2:] if _is_planar(node) else sizes[1:3])
+
+
+def is_later_output(edge: str) -> bool:
+    """UFF's inputs and outputs are bare names of nodes."""
+    return edge.partition(":")[2] not in ("", "0")
 
 
 class Converter:
@@ -108,8 +115,8 @@ class Converter:
             self._write(f"MarkOutput_{index}", Node("MarkOutput", [name], {}))
         if self._custom_ops:
             self.model.descriptors.add(id="custom", version=1)
-        known = lib.kiln_network_supports
-        if missing := sorted(op for op in self._custom_ops if not known(op.encode())):
+        known = {"Cast", *(creator.name for creator in get_plugin_registry().plugin_creator_list)}
+        if missing := sorted(self._custom_ops - known):
             _native.warn(
                 f"UFF has no {', '.join(missing)}, so parsing the file may need plugins for them; "
                 "`kiln build` takes the TensorFlow graph itself"
@@ -150,7 +157,7 @@ class Converter:
                 if source.op not in _IDENTITIES or not source.input:
                     break
                 edge = source.input[0]
-            if edge.partition(":")[2] not in ("", "0") and source.op in _RULES:
+            if is_later_output(edge) and not source.op.startswith("GridAnchor"):
                 raise ModelError(f"node '{node.name}' reads '{edge}', which UFF cannot name")
             names.append(source.name)
         return names
@@ -217,6 +224,13 @@ class Converter:
         if self._source[spread].op != "SpaceToBatchND" or _attr(middle, "padding") != "VALID":
             raise _Inexpressible
         source, block, pads = self._inputs(self._source[spread])
+        is_dense = _spatial(middle, "strides") == _spatial(middle, "dilations") == [1, 1]
+        if (
+            not is_dense
+            or _is_planar(middle)
+            or list(self._array(block)) != list(self._array(x[1]))
+        ):
+            raise _Inexpressible
         net = np.pad(self._array(pads) - self._array(x[2]), [(1, 1), (0, 0)])
         conv = self._conv(middle, [self._padded(node, source, net), kernel])
         return conv._replace(fields={**conv.fields, "dilation": self._array(block).tolist()})
@@ -239,8 +253,30 @@ class Converter:
 
     def _bias_add(self, node: NodeDef, x: list[str]) -> Node:
         if _is_planar(node):
-            x[1] = self._make(f"{node.name}/bias", _constant(self._array(x[1]).reshape(-1, 1, 1)))
+            bias = self._array(x[1]).reshape(-1, *[1] * (self._rank(x[0]) - 2))
+            x[1] = self._make(f"{node.name}/bias", _constant(bias))
         return Node("Binary", x, {"func": "add"})
+
+    def _rank(self, name: str) -> int:
+        """4 unless a node on the way to this one says otherwise. TensorFlow cannot be asked, since
+        it does not know a config's nodes."""
+        node, added = self._source[name], 0
+        for _ in self._source:
+            inputs = [] if node.op == "Placeholder" else self._inputs(node)
+            if node.op == "MatMul":
+                return 2 + added
+            if node.op in ("Reshape", "Transpose"):
+                sizes = self._source[inputs[1]]
+                if sizes.op == "Const":
+                    return self._array(sizes.name).size + added
+                return (len(self._inputs(sizes)) if sizes.op == "Pack" else 4) + added
+            if not inputs or ("data_format" in node.attr and node.op != "BiasAdd"):
+                break
+            added += (node.op == "ExpandDims") - len(_attr(node, "squeeze_dims", ()))
+            node = self._source[
+                next((x for x in inputs if self._source[x].op != "Const"), inputs[0])
+            ]
+        return (len(_attr(node, "shape", ())) or 4) + added
 
     def _batch_norm(self, node: NodeDef, x: list[str]) -> Node:
         if _attr(node, "is_training", True):
