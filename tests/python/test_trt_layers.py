@@ -436,3 +436,19 @@ def test_a_wrong_layer_is_named(t, add, words):
     t.mark_output(layer.get_output(0))
     with pytest.raises(ValueError, match=f"layer 'culprit', given \\(1, 2, 8, 8\\).*{words}"):
         raise ValueError(t.failure())
+
+
+def test_a_later_setting_replaces_an_earlier_one():
+    t, x = Trial(), random(1, 2, 3, 3)
+    given = t.input(x)
+    doubled = x.repeat(2, 2).repeat(2, 3)
+    t.expect(t.add_resize(given), doubled, shape=(1, 2, 9, 9), scales=(1, 1, 2, 2))
+    t.expect(t.add_resize(given), doubled, scales=(1, 1, 3, 3), shape=(1, 2, 6, 6))
+    loop = t.add_loop()
+    loop.add_trip_limit(t.constant(2, np.int32), trt.TripLimit.COUNT)
+    plane = loop.add_iterator(given, 1).get_output(0)
+    layer = loop.add_loop_output(plane, trt.LoopOutput.CONCATENATE)
+    assert layer.get_output(0).shape[1:] == (1, 3, 3)
+    t.expect(layer, x, axis=1)
+    assert layer.get_output(0).shape[0] == 1
+    t.check()

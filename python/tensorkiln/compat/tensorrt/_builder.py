@@ -188,6 +188,8 @@ class _Build:
         profiles = [self._specs(profile) for profile in self.config._profiles] or [[]]
         most = self.builder.max_batch_size
         if self.lowering.is_implicit:
+            if self.config._profiles:
+                self.builder._warn("a profile has no effect with an implicit batch")
             batch = f"1..{most}..{most}"
             inputs = self.network._inputs
             profiles = [[f"{x.name}={'x'.join([batch, *map(str, x.shape)])}" for x in inputs]]

@@ -66,7 +66,9 @@ class _Exit(ILayer):
         return self._construct._needs()
 
     def _emit(self, g: Graph, x: Sequence[str]) -> str:
-        construct, key = self._construct, (id(self._construct), *x)
+        construct = self._construct
+        settings = [(y.kind, y.axis) for y in construct._exits if isinstance(y, ILoopOutputLayer)]
+        key = id(construct), *x, *settings
         if key not in g.constructs:
             g.constructs[key] = construct._emit(g, dict(zip(self._needs(), x)))
         return g.constructs[key][construct._exits.index(self)]

@@ -178,6 +178,11 @@ class IResizeLayer(ILayer):
     scales = Field(lambda scales: [float(scale) for scale in scales], ())
     _input_limit, _size_inputs = 2, [1]
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "scales":  # Whichever was set last decides.
+            self.shape = ()
+        super().__setattr__(name, value)
+
     def _emit(self, g: Graph, x: Sequence[str]) -> str:
         coordinates = self.coordinate_transformation.name.lower()
         if self.align_corners:
