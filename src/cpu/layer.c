@@ -6,6 +6,12 @@ enum {
     LEAST_ENCODED_ROWS = 54 /* unless that leaves too few rows to pay for fetching the weights. */
 };
 
+/* The rows that a thread has made ready. */
+typedef struct found_rows {
+    int64_t part; /* Counted over products and their rows; -1 if there are none. */
+    bool are_listed;
+} found_rows;
+
 const kiln_multiplier *kiln_cpu_multiplier_for(const kiln_cpu_job *job, int64_t group_size) {
     if (!kiln_cpu_groups_start_panels(job, group_size)) return NULL;
     if (kiln_is_byte(job->inputs[0].dtype)) return job->machine->bytes;
@@ -53,7 +59,7 @@ bool kiln_cpu_prepare_layer(kiln_cpu_job *job, const kiln_program *epilogue,
     job->splits_channels = out->partition.column_parts > 1 && out->partition.row_parts == 1;
     out->most_rows = kiln_min(sizes.rows, most_rows);
     out->table = kiln_cpu_reserve_private(job, out->most_rows * sizes.segments, sizeof(void *));
-    out->found_rows = kiln_cpu_reserve_private(job, 1, sizeof(int64_t));
+    out->found_rows = kiln_cpu_reserve_private(job, 1, sizeof(found_rows));
     if (multiplier) {
         static const char *const names[][2] = {{"conv_bf16", "conv_int8"},
                                                {"matmul_bf16", "matmul_int8"}};
@@ -63,17 +69,32 @@ bool kiln_cpu_prepare_layer(kiln_cpu_job *job, const kiln_program *epilogue,
     } else {
         out->buffer = kiln_cpu_reserve_buffer(job, words, sizes.columns);
     }
+    out->sparse = multiplier && !kiln_is_byte(dtype)
+                      ? (kiln_cpu_sparse){0}
+                      : kiln_cpu_reserve_sparse(job, &out->partition, out->most_rows,
+                                                sizes.segments * sizes.depth);
     return true;
 }
 
-static void find_rows(const kiln_cpu_layer_run *run, const kiln_cpu_part *part, int thread) {
+static found_rows *found_by(const kiln_cpu_layer_run *run, int thread) {
+    return kiln_cpu_private(run->job, thread, run->layer->found_rows);
+}
+
+static void find_rows(const kiln_cpu_layer_run *run, const kiln_cpu_part *part, int thread,
+                      bool is_band) {
     const kiln_cpu_job *job = run->job;
     const kiln_cpu_layer *layer = run->layer;
     const void **table = kiln_cpu_private(job, thread, layer->table);
     run->point_at_rows(job, run->x, part, table, thread);
-    if (!layer->encoded_pitch) return;
     const kiln_row_runs runs = {table, job->inputs[0].dtype, part->rows.end - part->rows.first,
                                 layer->segments, layer->depth};
+    found_rows *found = found_by(run, thread);
+    /* A band's rows depend on which thread took the last one, and so would the choice. That must
+     * not change the result, but a deeper dense product rounds in another order. */
+    const bool may_list =
+        !is_band || kiln_is_byte(runs.dtype) || layer->partition.depth <= KILN_CPU_BLOCK_DEPTH;
+    found->are_listed = may_list && kiln_cpu_list_rows(job, &layer->sparse, &runs, thread);
+    if (found->are_listed || !layer->encoded_pitch) return;
     uint32_t *encoded = kiln_cpu_private(job, thread, layer->encoded);
     layer->multiplier->encode_rows(&runs, encoded, layer->encoded_pitch);
     table = kiln_cpu_private(job, thread, layer->encoded_table);
@@ -100,7 +121,11 @@ static void multiply_rows(const kiln_cpu_layer_run *run, const kiln_cpu_part *pa
         .a_dtype = job->inputs[0].dtype,
         .has_b_cached = is_band};
     run->place(job, part->product, &product);
-    kiln_cpu_multiply(&product);
+    if (found_by(run, thread)->are_listed) {
+        kiln_cpu_multiply_listed(job, &layer->sparse, &product, thread);
+    } else {
+        kiln_cpu_multiply(&product);
+    }
 }
 
 /* A thread's tasks in a row often differ only in their columns, and then share their rows. */
@@ -108,18 +133,34 @@ static void run_task(const void *argument, int64_t task, int thread) {
     const kiln_cpu_layer_run *run = argument;
     const kiln_cpu_partition *partition = &run->layer->partition;
     const kiln_cpu_part part = kiln_cpu_part_of(partition, task);
-    int64_t *found = kiln_cpu_private(run->job, thread, run->layer->found_rows);
-    if (partition->column_parts == 1 || *found != task / partition->column_parts)
-        find_rows(run, &part, thread);
-    *found = task / partition->column_parts;
+    found_rows *found = found_by(run, thread);
+    if (partition->column_parts == 1 || found->part != task / partition->column_parts)
+        find_rows(run, &part, thread, false);
+    found->part = task / partition->column_parts;
     multiply_rows(run, &part, thread, false);
+}
+
+double kiln_cpu_layer_cost(const kiln_cpu_layer_run *run) {
+    enum { PLACES = 4, ROWS = 18 };
+    const kiln_cpu_layer *layer = run->layer;
+    if (!layer->sparse.multiplier) return 1;
+    const int64_t rows = kiln_min(layer->most_rows, ROWS);
+    const void **table = kiln_cpu_private(run->job, 0, layer->table);
+    double density = 0;
+    for (int i = 0; i < PLACES; i++) {
+        const int64_t first = (layer->partition.rows - rows) * (2 * i + 1) / (2 * PLACES);
+        run->point_at_rows(run->job, run->x, &(kiln_cpu_part){0, {first, first + rows}}, table, 0);
+        density += kiln_cpu_sample_density(
+            &(kiln_row_runs){table, KILN_F32, rows, layer->segments, layer->depth});
+    }
+    return kiln_cpu_sparse_cost(&layer->sparse, layer->partition.most_rows, density / PLACES);
 }
 
 void kiln_cpu_run_layer(const kiln_cpu_layer_run *run) {
     const kiln_cpu_partition *partition = &run->layer->partition;
     for (int thread = 0; partition->column_parts > 1 && thread < run->job->machine->threads;
          thread++) {
-        *(int64_t *)kiln_cpu_private(run->job, thread, run->layer->found_rows) = -1;
+        found_by(run, thread)->part = -1;
     }
     kiln_team_run(run->job->machine->team, run_task, run, kiln_cpu_part_count(partition));
 }
@@ -133,7 +174,7 @@ void kiln_cpu_run_layer_rows(const kiln_cpu_layer_run *run, kiln_range rows, int
         kiln_cpu_part part = {
             0, {rows.first + share.first, rows.first + share.end}, {0, sizes->columns}};
         for (; part.product < sizes->count; part.product++) {
-            find_rows(run, &part, thread);
+            find_rows(run, &part, thread, true);
             multiply_rows(run, &part, thread, true);
         }
     }

@@ -2,8 +2,7 @@
 #ifndef KILN_CPU_LAYER_H
 #define KILN_CPU_LAYER_H
 
-#include "cpu/partition.h"
-#include "cpu/product.h"
+#include "cpu/sparse.h"
 
 typedef struct kiln_cpu_layer {
     kiln_cpu_partition partition;
@@ -12,6 +11,7 @@ typedef struct kiln_cpu_layer {
     const kiln_multiplier *multiplier; /* NULL for float32. */
     int64_t encoded_pitch;             /* In words. 0 if the rows are multiplied where they lie. */
     size_t table, buffer, encoded, encoded_table, found_rows;
+    kiln_cpu_sparse sparse;
     kiln_cpu_epilogue epilogue;
 } kiln_cpu_layer;
 
@@ -40,6 +40,8 @@ typedef struct kiln_cpu_layer_run {
     void (*place)(const kiln_cpu_job *job, int64_t index, kiln_cpu_product *product);
 } kiln_cpu_layer_run;
 
+/* Its time on this input as a share of a dense product's, if it leaves out zeroes. */
+double kiln_cpu_layer_cost(const kiln_cpu_layer_run *run);
 /* All of it, on the job's threads. */
 void kiln_cpu_run_layer(const kiln_cpu_layer_run *run);
 /* Some rows of each product, on the calling thread. */

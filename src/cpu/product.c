@@ -47,8 +47,8 @@ static int64_t panel_bytes(const kiln_cpu_product *p) {
     return packed_address(p, KILN_PANEL, 0) - (const char *)p->b.data;
 }
 
-/* Past a task's last strip lies, most likely, the first of the thread's next task. */
-static kiln_lookahead look_at(const kiln_cpu_product *p, int64_t column, int64_t depth, int runs) {
+kiln_lookahead kiln_cpu_look_at(const kiln_cpu_product *p, int64_t column, int64_t depth,
+                                int runs) {
     if (p->b.packing == KILN_PACKING_PLAIN) return (kiln_lookahead){0};
     return (kiln_lookahead){packed_address(p, column - column % KILN_PANEL, depth), panel_bytes(p),
                             runs, KILN_PANEL * word_length(p) * (int)kiln_dtype_size(p->b.dtype)};
@@ -74,21 +74,25 @@ static void fill_buffer(const kiln_cpu_product *p, kiln_range columns, kiln_rang
     }
 }
 
+const void *kiln_cpu_panels_of(const kiln_cpu_product *p, kiln_range columns, kiln_range words,
+                               int64_t *out_stride) {
+    if (reads_in_place(p, columns.first)) {
+        *out_stride = panel_bytes(p) / (int64_t)sizeof(float);
+        return packed_address(p, columns.first, words.first);
+    }
+    fill_buffer(p, columns, words);
+    *out_stride = (words.end - words.first) * KILN_PANEL;
+    return p->buffer;
+}
+
 static void multiply_slab(const kiln_cpu_product *p, const slab *s, kiln_range columns,
                           kiln_gemm_block *block) {
     block->a = p->a + s->segments.first * block->a_stride;
     block->a_offset = s->depth.first;
     block->segments = s->segments.end - s->segments.first;
     block->depth = s->depth.end - s->depth.first;
-    const int64_t length = block->segments * block->depth;
-    if (reads_in_place(p, columns.first)) {
-        block->b = packed_address(p, columns.first, s->start);
-        block->panel_stride = panel_bytes(p) / (int64_t)sizeof(float);
-    } else {
-        fill_buffer(p, columns, (kiln_range){s->start, s->start + length});
-        block->b = p->buffer;
-        block->panel_stride = length * KILN_PANEL;
-    }
+    const kiln_range words = {s->start, s->start + block->segments * block->depth};
+    block->b = kiln_cpu_panels_of(p, columns, words, &block->panel_stride);
     (p->multiplier ? p->multiplier->gemm : p->kernels->gemm)(block);
 }
 
@@ -121,7 +125,8 @@ static void multiply_strip(const kiln_cpu_product *p, slabs cut, kiln_range colu
             (kiln_finish){whole.bias, i ? NULL : whole.residual, whole.residual_pitch,
                           is_last ? whole.low : -INFINITY, is_last ? whole.high : INFINITY};
         if (!p->has_b_cached)
-            block.lookahead = look_at(p, is_last ? columns.end : columns.first, next.start, panels);
+            block.lookahead =
+                kiln_cpu_look_at(p, is_last ? columns.end : columns.first, next.start, panels);
         multiply_slab(p, &current, columns, &block);
     }
     kiln_cpu_complete(target, p->rows, columns);
@@ -129,12 +134,9 @@ static void multiply_strip(const kiln_cpu_product *p, slabs cut, kiln_range colu
 
 void kiln_cpu_multiply(const kiln_cpu_product *product) {
     const slabs cut = cut_depth(product);
-    const int64_t first = product->columns.first, width = product->columns.end - first;
-    const int64_t strips = kiln_ceil_div(width, KILN_STRIP);
-    for (int64_t i = 0; i < strips; i++) {
-        kiln_range strip = kiln_cpu_share(width, KILN_PANEL, strips, i);
-        multiply_strip(product, cut, (kiln_range){first + strip.first, first + strip.end});
-    }
+    const int64_t strips = kiln_ceil_div(product->columns.end - product->columns.first, KILN_STRIP);
+    for (int64_t i = 0; i < strips; i++)
+        multiply_strip(product, cut, kiln_cpu_strip_at(product, strips, i));
 }
 
 size_t kiln_cpu_reserve_buffer(kiln_cpu_job *job, int64_t depth, int64_t group_size) {

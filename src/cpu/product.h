@@ -25,6 +25,22 @@ typedef struct kiln_cpu_product {
 
 void kiln_cpu_multiply(const kiln_cpu_product *product);
 
+/* One of `count` nearly equal strips of the product's columns. */
+static inline kiln_range kiln_cpu_strip_at(const kiln_cpu_product *p, int64_t count,
+                                           int64_t index) {
+    const int64_t first = p->columns.first;
+    const kiln_range strip = kiln_cpu_share(p->columns.end - first, KILN_PANEL, count, index);
+    return (kiln_range){first + strip.first, first + strip.end};
+}
+
+/* A part of b as the kernels take it: where it is stored, or else in the product's buffer. */
+const void *kiln_cpu_panels_of(const kiln_cpu_product *p, kiln_range columns, kiln_range words,
+                               int64_t *out_stride);
+
+/* For `runs` panels of b, from this column and word on. The column may be past the task's last,
+ * where the thread's next task most likely starts. */
+kiln_lookahead kiln_cpu_look_at(const kiln_cpu_product *p, int64_t column, int64_t depth, int runs);
+
 /* True if each group of `group_size` columns of input 1 starts a panel. */
 static inline bool kiln_cpu_groups_start_panels(const kiln_cpu_job *job, int64_t group_size) {
     return group_size % KILN_PANEL == 0 || group_size == job->inputs[1].shape.dims[0];

@@ -68,6 +68,15 @@ static inline void fill_randomly(const kiln_view *view, double low, double high)
     }
 }
 
+/* Clears all but about `kept` in a hundred, in runs of `run` elements. */
+static inline void clear_most(const kiln_view *view, int64_t kept, int64_t run) {
+    bool is_kept = false;
+    for (int64_t i = 0, count = kiln_shape_count(&view->shape); i < count; i++) {
+        if (i % run == 0) is_kept = between(1, 100) <= kept;
+        if (!is_kept) kiln_store_float(view->dtype, view->data, i, 0);
+    }
+}
+
 typedef struct trial {
     kiln_builder b;
     kiln_argument inputs[MOST_TRIAL_INPUTS];

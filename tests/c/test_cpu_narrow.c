@@ -134,6 +134,31 @@ static void test_byte_matmul(void) {
                          &t, emit_bytes(&t, &kiln_op_matmul, &attrs, &attrs.epilogue, x, w, NULL)));
 }
 
+static void test_sparse_bytes(void) {
+    trial t = begin_bytes();
+    const int64_t side = ONE_OF(1, 3), channels = side == 1 ? between(32, 600) : between(4, 70);
+    kiln_conv_attrs attrs = {plain_window(2, 1, side / 2), 1};
+    kiln_value *x = pitched_input_of(&t, one_in(6) ? KILN_I8 : KILN_U8,
+                                     SHAPE(1, between(4, 9), between(4, 9), channels));
+    clear_most(&t.inputs[0].view, ONE_OF(0, 3, 10, 30), ONE_OF(1, 1, 1, 20, 3000));
+    kiln_value *w =
+        weights(&t, KILN_I8, SHAPE(between(40, 130), side, side, channels), KILN_PACKING_WORDS16);
+    finish_trial(
+        &t, pitched_output(&t, emit_bytes(&t, &kiln_op_conv, &attrs, &attrs.epilogue, x, w, NULL)));
+}
+
+static void test_greatest_sparse_products(void) {
+    for (int weight = INT8_MIN; weight <= INT8_MAX; weight += UINT8_MAX) {
+        trial t = begin_bytes();
+        kiln_value *x = input_in(&t, KILN_U8, SHAPE(31, 600), ONE_OF(127, 255), 255);
+        clear_most(&t.inputs[0].view, 20, 8);
+        kiln_value *w = weights(&t, KILN_I8, SHAPE(128, 600), KILN_PACKING_WORDS16);
+        memset((void *)w->weight->data, weight, (size_t)128 * 600);
+        finish_trial(
+            &t, KILN_EMIT(&t.b, &kiln_op_matmul, &(kiln_matmul_attrs){.transpose_b = true}, x, w));
+    }
+}
+
 /* Instructions that add two products in 16 bits would saturate. */
 static void test_greatest_products(void) {
     for (int is_signed = 0; is_signed <= 1; is_signed++) {
@@ -223,6 +248,8 @@ int main(int argc, char **argv) {
     repeat(test_byte_depthwise, 40, argv);
     repeat(test_usual_byte_depthwise, 40, argv);
     repeat(test_byte_matmul, 60, argv);
+    repeat(test_greatest_sparse_products, 2, argv);
+    repeat(test_sparse_bytes, 30, argv);
     repeat(test_byte_pool, 20, argv);
     repeat(test_byte_chain, 3, argv);
     repeat(test_saturation, 10, argv);

@@ -219,10 +219,75 @@ static void test_matmul(void) {
                                                      a, other, true)));
 }
 
+/* Long runs of zeroes leave some tasks dense, and deceive the sample of others. */
+static void thin_out(const trial *t) {
+    clear_most(&t->inputs[0].view, ONE_OF(0, 3, 10, 30, 50), ONE_OF(1, 1, 1, 20, 3000));
+}
+
+static void test_sparse_conv(void) {
+    trial t = begin_trial(1e-4);
+    const int64_t groups = ONE_OF(1, 1, 1, 2), kernel = ONE_OF(1, 3, 3, 5);
+    const int64_t channels = kernel == 1 ? between(32, 300) : between(4, 360 / kernel / kernel);
+    kiln_value *x =
+        pitched_input(&t, SHAPE(between(1, 2), between(5, 11), between(5, 11), groups * channels));
+    thin_out(&t);
+    finish_trial(&t, pitched_output(&t, emit_square_conv(&t, x, groups > 1 ? 96 : between(30, 130),
+                                                         kernel, between(1, 2), groups)));
+}
+
+static void test_sparse_matmul(void) {
+    trial t = begin_trial(2e-5);
+    kiln_matmul_attrs attrs = {one_in(5), true};
+    const int64_t m = between(9, ONE_OF(30, 300)), k = between(32, m < 40 ? 900 : 70);
+    kiln_value *a = pitched_input(&t, with_matrix((kiln_shape){0}, m, k, attrs.transpose_a));
+    thin_out(&t);
+    const kiln_view *view = &t.inputs[0].view;
+    ((float *)view->data)[between(0, kiln_shape_count(&view->shape) - 1)] =
+        (float[]){NAN, -0.0F, 1e-40F}[between(0, 2)];
+    finish_trial(
+        &t, pitched_output(&t, emit_product(&t, &kiln_op_matmul, &attrs, &attrs.epilogue, a,
+                                            any_weights(&t, SHAPE(between(30, 130), k)), true)));
+}
+
+/* Whether an output is finite although weights that meet only zeroes are not. */
+static bool leaves_out_zeroes(const char *family, int64_t kernel) {
+    enum { CHANNELS = 128, SIDE = 7 };
+    trial t = begin_trial(0);
+    t.threads = 1;
+    kiln_value *x = input_in(&t, KILN_F32, SHAPE(1, SIDE, SIDE, CHANNELS), 0, 0);
+    kiln_value *w =
+        weights(&t, KILN_F32, SHAPE(CHANNELS, kernel, kernel, CHANNELS), KILN_PACKING_PANEL16);
+    *(float *)w->weight->data = INFINITY;
+    const kiln_conv_attrs attrs = {plain_window(2, 1, kernel / 2), 1};
+    kiln_value *y = KILN_EMIT(&t.b, &kiln_op_conv, &attrs, x, w);
+    CHECK_OK(kiln_graph_set_outputs(t.b.graph, (const char *[]){"y"}, &y, 1));
+    kiln_schedule *schedule;
+    CHECK_OK(kiln_schedule_create(t.b.graph, &schedule));
+    const kiln_view got = guarded_view(KILN_F32, shape_of(y));
+    run_trial(&t, schedule, family, &got, 1);
+    const bool is_finite = isfinite(*(float *)got.data);
+    free_guarded(&got);
+    free_guarded(&t.inputs[0].view);
+    kiln_schedule_destroy(schedule);
+    kiln_graph_destroy(t.b.graph);
+    return is_finite;
+}
+
+/* So that the sparse trials cannot pass on the dense kernels alone. */
+static void test_zeroes_are_left_out(void) {
+    for (int64_t kernel = 1; kernel <= 3; kernel += 2) {
+        CHECK(!leaves_out_zeroes("reference", kernel));
+        CHECK(leaves_out_zeroes("scalar", kernel) && leaves_out_zeroes(NULL, kernel));
+    }
+}
+
 int main(int argc, char **argv) {
     (void)argc;
     test_moves_alone_are_not_sliced();
     test_winograd_rounds_and_workspace();
+    test_zeroes_are_left_out();
+    repeat(test_sparse_conv, 40, argv);
+    repeat(test_sparse_matmul, 30, argv);
     repeat(test_conv, 100, argv);
     repeat(test_grouped, 40, argv);
     repeat(test_depthwise, 150, argv);

@@ -35,6 +35,7 @@ INLINE ivec add_dot(ivec x, ivec weights, ivec sums) {
 
 #elif defined(KILN_FAMILY_AVX2)
 #define BYTE_MULTIPLIER kiln_i8_multiplier_avx2
+#define SPARSE_BYTES (&kiln_u8_sparse_avx2)
 INLINE ivec add_dot(ivec x, ivec weights, ivec sums) {
     __asm__ volatile("vpaddd %1, %0, %0"
                      : "+x"(sums)
@@ -57,25 +58,6 @@ INLINE ivec add_dot(ivec x, ivec weights, ivec sums) {
     return (ivec)((uvec)sums + (uvec)(first + (x >> 16) * (weights >> 16)));
 }
 #endif
-
-/* Rounds `count` vectors and stores them as uint8. On x86 what is too
- * great for an int32 would turn negative, so that bound comes first; a NaN gives 0 like those. */
-INLINE void store_saturated(uint8_t *to, const vec *x, int count) {
-    const vec high = splat(UINT8_MAX);
-#if defined(KILN_FAMILY_AVX512) || defined(KILN_FAMILY_AVX512_VNNI)
-    __m512i whole[4];
-    UNROLL for (int v = 0; v < 4; v++) whole[v] =
-        (__m512i)to_integers(at_most(x[v < count ? v : 0], high));
-    const __m512i mixed = _mm512_packus_epi16(_mm512_packs_epi32(whole[0], whole[1]),
-                                              _mm512_packs_epi32(whole[2], whole[3]));
-    const __m512i bytes =
-        _mm512_permutexvar_epi32((__m512i)(lane_numbers() % 4 * 4 + lane_numbers() / 4), mixed);
-    _mm512_mask_storeu_epi32(to, (__mmask16)((1U << 4 * count) - 1), bytes);
-#else
-    UNROLL for (int v = 0; v < count; v++)
-        store_bytes(to + v * LANES, to_integers(at_most(at_least(x[v], splat(0)), high)), LANES);
-#endif
-}
 
 /* The widened weights of two steps along the depth, as add_dot() takes them. */
 INLINE ivec pair_up(ivec first, ivec second) {

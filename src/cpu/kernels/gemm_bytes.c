@@ -3,9 +3,14 @@
 
 #include "cpu/kernels/dot.h"
 #include "cpu/kernels/tiles.h"
+/* After the size of a tile. */
+#include "cpu/kernels/requantise.h"
 
 #if !defined(IN_PLACE)
 #define IN_PLACE KILN_DTYPE_NONE
+#endif
+#if !defined(SPARSE_BYTES)
+#define SPARSE_BYTES NULL
 #endif
 
 /* NOLINTNEXTLINE(misc-redundant-expression): IN_PLACE differs between instruction sets. */
@@ -36,37 +41,12 @@ INLINE void prefetch_results(const kiln_gemm_block *block, tile_size size, int64
                   to->residual_pitch);
 }
 
-/* What rescale() does in the usual case, for whole vectors. */
-INLINE void rescale_in_registers(const kiln_rescaling *to, tile_size size, int64_t row,
-                                 int64_t column, tile_sums sums) {
-    EACH_VECTOR(v, size) {
-        const vec scale = numbers_at(to->scale, column + v * LANES, LANES),
-                  shift = numbers_at(to->shift, column + v * LANES, LANES);
-        EACH_ROW(r, size) sums[r][v] = multiply_add(to_floats((ivec)sums[r][v]), scale, shift);
-    }
-    if (to->residual) {
-        const int64_t pitch = to->residual_pitch;
-        const uint8_t *residual = (const uint8_t *)to->residual + row * pitch + column;
-        EACH_VECTOR(v, size) {
-            const vec scale = numbers_at(to->residual_scale, column + v * LANES, LANES);
-            EACH_ROW(r, size) {
-                sums[r][v] = multiply_add(
-                    to_floats(load_bytes(KILN_U8, residual + r * pitch + v * LANES, LANES)), scale,
-                    sums[r][v]);
-            }
-        }
-    }
-    const int64_t pitch = to->y_pitch;
-    uint8_t *y = (uint8_t *)to->y + row * pitch + column;
-    EACH_ROW(r, size) store_saturated(y + r * pitch, sums[r], size.vectors);
-}
-
 INLINE void store_results(const kiln_gemm_block *block, tile_size size, int64_t row, int64_t column,
                           tile_sums sums) {
     const kiln_rescaling *to = block->rescaling;
     const int64_t columns = kiln_min(block->columns - column, TILE_COLUMNS);
     if (size.rows >= TILE_ROWS - 2 && columns == (int64_t)size.vectors * LANES && to->is_usual) {
-        rescale_in_registers(to, size, row, column, sums);
+        rescale_in_registers(to, row, column, size.rows, size.vectors, sums);
         return;
     }
     tile_sums stored;
@@ -173,4 +153,5 @@ const kiln_multiplier BYTE_MULTIPLIER = {WORD_LENGTH,
                                          encode_rows,
                                          WORD_LENGTH == QUAD ? KILN_PACKING_WORDS16
                                                              : KILN_PACKING_PLAIN,
-                                         widen_weights};
+                                         widen_weights,
+                                         SPARSE_BYTES};

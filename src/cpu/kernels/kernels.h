@@ -91,6 +91,50 @@ typedef struct kiln_row_runs {
     int64_t rows, segments, depth;
 } kiln_row_runs;
 
+/* For each pair of rows in turn, `counts` groups of entries: a step along the block's depth at
+ * which either row is not zero, and their values there. An odd last row pairs with itself. */
+typedef struct kiln_nonzeros {
+    void *upper, *lower;
+    uint8_t *steps, *counts;
+} kiln_nonzeros;
+
+/* One part of the depth of a product of such lists. */
+typedef struct kiln_sparse_block {
+    kiln_nonzeros a;
+    const void *b; /* Panels of float32, or of bytes in words of four. */
+    int64_t panel_stride;
+    int64_t rows, depth, columns;
+    /* The first part's sums start from `starts`, and the last's are finished into `c`. Between
+     * parts they are in `partial`. Those two have whole panels, and `partial` whole pairs. */
+    bool is_first, is_last;
+    const float *starts;
+    float *partial, *c;
+    int64_t c_pitch;
+    kiln_finish finish;              /* But for its bias. */
+    const kiln_rescaling *rescaling; /* For bytes, in place of `c` and `finish`. */
+    kiln_lookahead lookahead;        /* With a run for each panel. */
+} kiln_sparse_block;
+
+enum { KILN_SPARE_ENTRIES = 8 };
+
+/* A way to multiply that leaves out the zeroes of `a`. */
+typedef struct kiln_sparse_multiplier {
+    int panels, depth; /* The most in a block. */
+    size_t value_size;
+    int entries_per_step; /* At most. */
+    /* Fitted on Zen 3, in the dense product's multiplications: one that is not left out, the
+     * listing of an element, and what each result takes more. */
+    struct {
+        double product, element, result;
+    } cost;
+    /* Lists `length` elements from `first` on of each row's joined runs, and returns the number of
+     * entries. The lists need KILN_SPARE_ENTRIES more for each pair than it can have. */
+    int64_t (*list)(const kiln_row_runs *from, int64_t first, int64_t length, kiln_nonzeros to);
+    void (*gemm)(const kiln_sparse_block *block);
+} kiln_sparse_multiplier;
+
+extern const kiln_sparse_multiplier kiln_u8_sparse_avx2;
+
 /* A way to multiply numbers that are narrower than float32. */
 typedef struct kiln_multiplier {
     int word_length;     /* How many of them a word holds. */
@@ -101,6 +145,7 @@ typedef struct kiln_multiplier {
     kiln_packing weights_in_place; /* The packing, if not the plain one, that it reads as it is. */
     /* Makes words of `depth` elements of each column of a panel in the other packing. */
     void (*encode_weights)(const void *from, uint32_t *to, int64_t depth);
+    const kiln_sparse_multiplier *sparse; /* For uint8, or NULL. */
 } kiln_multiplier;
 
 extern const kiln_multiplier kiln_bf16_multiplier_avx512;
@@ -258,6 +303,7 @@ typedef void kiln_blend_bytes_fn(const uint8_t *const *rows, const float *weight
 /* One family's kernels. */
 typedef struct kiln_cpu_kernels {
     int lanes;
+    const kiln_sparse_multiplier *sparse;
 #define KILN_KERNEL_FIELD(job) kiln_##job##_fn *job; // NOLINT(bugprone-macro-parentheses)
     KILN_CPU_KERNELS(KILN_KERNEL_FIELD)
 } kiln_cpu_kernels;

@@ -3,4 +3,5 @@
 
 #define TABLE_ENTRY(job) .job = KILN_KERNEL(job),
 
-const kiln_cpu_kernels KILN_KERNEL(kernels) = {.lanes = LANES, KILN_CPU_KERNELS(TABLE_ENTRY)};
+const kiln_cpu_kernels KILN_KERNEL(kernels) = {
+    .lanes = LANES, .sparse = &KILN_KERNEL(sparse), KILN_CPU_KERNELS(TABLE_ENTRY)};

@@ -1,7 +1,7 @@
 /* The vector type that the kernels are written in, for the family being compiled.
  *
- * Each family's header gives KILN_KERNEL(), the sizes LANES, TILE_ROWS and TILE_PANELS, the types
- * `vec` and `ivec`, on which C's operators work, and these:
+ * Each family's header gives KILN_KERNEL(), the sizes LANES, TILE_ROWS, TILE_PANELS and
+ * SPARSE_PANELS, the types `vec` and `ivec`, on which C's operators work, and these:
  *
  *   splat(x)                  every lane is x
  *   multiply_add(a, b, c)     a * b + c, fused where the processor can
@@ -63,6 +63,7 @@ INLINE void write_bytes(uint8_t *to, uint64_t bytes, int64_t count, int most) {
 
 #define DECLARE_KERNEL(job) kiln_##job##_fn KILN_KERNEL(job);
 KILN_CPU_KERNELS(DECLARE_KERNEL)
+extern const kiln_sparse_multiplier KILN_KERNEL(sparse);
 
 typedef uint32_t uvec __attribute__((vector_size(sizeof(vec))));
 

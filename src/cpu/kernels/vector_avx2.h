@@ -5,7 +5,7 @@
 #include <immintrin.h>
 
 #define KILN_KERNEL(job) kiln_f32_##job##_avx2
-enum { LANES = 8, TILE_ROWS = 6, TILE_PANELS = 1 };
+enum { LANES = 8, TILE_ROWS = 6, TILE_PANELS = 1, SPARSE_PANELS = 2 };
 typedef float vec __attribute__((vector_size(32)));
 typedef int32_t ivec __attribute__((vector_size(32)));
 

@@ -5,7 +5,7 @@
 #include <immintrin.h>
 
 #define KILN_KERNEL(job) kiln_f32_##job##_avx512
-enum { LANES = 16, TILE_ROWS = 6, TILE_PANELS = 4 };
+enum { LANES = 16, TILE_ROWS = 6, TILE_PANELS = 4, SPARSE_PANELS = 4 };
 typedef float vec __attribute__((vector_size(64)));
 typedef int32_t ivec __attribute__((vector_size(64)));
 

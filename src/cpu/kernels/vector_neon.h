@@ -5,7 +5,7 @@
 #include <arm_neon.h>
 
 #define KILN_KERNEL(job) kiln_f32_##job##_neon
-enum { LANES = 4, TILE_ROWS = 5, TILE_PANELS = 1 };
+enum { LANES = 4, TILE_ROWS = 5, TILE_PANELS = 1, SPARSE_PANELS = 2 };
 typedef float32x4_t vec;
 typedef int32x4_t ivec;
 

@@ -3,7 +3,7 @@
 #define KILN_CPU_KERNELS_VECTOR_SCALAR_H
 
 #define KILN_KERNEL(job) kiln_f32_##job##_scalar
-enum { LANES = 4, TILE_ROWS = 2, TILE_PANELS = 1 };
+enum { LANES = 4, TILE_ROWS = 2, TILE_PANELS = 1, SPARSE_PANELS = 4 };
 typedef float vec __attribute__((vector_size(16)));
 typedef int32_t ivec __attribute__((vector_size(16)));
 

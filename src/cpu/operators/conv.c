@@ -1,22 +1,14 @@
 /* Any convolution, as a product whose rows point at the pixels under each tap. */
+#include "cpu/operators/conv.h"
+
 #include <string.h>
 
-#include "cpu/layer.h"
 #include "cpu/operators/operators.h"
-#include "cpu/window.h"
 
 /* With fewer channels than this, a segment is all the taps along x: one alone is too short. */
 enum { FEW_CHANNELS = 32 };
 
-typedef struct conv {
-    kiln_cpu_window window;
-    int64_t group_inputs, group_outputs;
-    bool is_pointwise; /* Output pixel i reads input pixel i alone. */
-    int64_t run_taps;  /* Taps along x in one segment. */
-    int64_t element_size;
-    size_t zeroes, edges;
-    kiln_cpu_layer layer;
-} conv;
+typedef kiln_cpu_conv_state conv;
 
 static bool is_identity(const kiln_cpu_axis *axis) {
     return axis->kernel == 1 && axis->stride == 1 && axis->front == 0 && axis->in == axis->out;
@@ -135,19 +127,26 @@ static void place(const kiln_cpu_job *job, int64_t group, kiln_cpu_product *prod
     product->columns.end += first;
 }
 
+static kiln_cpu_layer_run run_between(const kiln_cpu_job *job, const void *x, void *y) {
+    return (kiln_cpu_layer_run){job,  &((const conv *)job->state)->layer, x, y, point_at_rows,
+                                place};
+}
+
+double kiln_cpu_conv_cost(const kiln_cpu_job *job) {
+    const kiln_cpu_layer_run whole = run_between(job, job->inputs[0].data, NULL);
+    return kiln_cpu_layer_cost(&whole);
+}
+
 static kiln_error *run(const kiln_cpu_job *job) {
-    const conv *c = job->state;
-    kiln_cpu_run_layer(&(kiln_cpu_layer_run){job, &c->layer, job->inputs[0].data,
-                                             job->outputs[0].data, point_at_rows, place});
+    const kiln_cpu_layer_run whole = run_between(job, job->inputs[0].data, job->outputs[0].data);
+    kiln_cpu_run_layer(&whole);
     return NULL;
 }
 
 static void run_band(const kiln_cpu_job *job, const kiln_cpu_band *band, int thread) {
-    const conv *c = job->state;
-    const int64_t width = c->window.x.out;
-    kiln_cpu_run_layer_rows(
-        &(kiln_cpu_layer_run){job, &c->layer, band->x, band->y, point_at_rows, place},
-        (kiln_range){band->first * width, band->end * width}, thread);
+    const kiln_cpu_layer_run part = run_between(job, band->x, band->y);
+    const int64_t width = ((const conv *)job->state)->window.x.out;
+    kiln_cpu_run_layer_rows(&part, (kiln_range){band->first * width, band->end * width}, thread);
 }
 
 const kiln_cpu_operator kiln_cpu_conv = {.name = "conv",

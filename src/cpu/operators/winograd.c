@@ -7,12 +7,13 @@
  * all the way.
  * - Else the inputs of a round of tiles are transformed and shared. Each task takes a strip of
  *   output channels, and transforms its weights a slab at a time, just before it multiplies them.
+ *
+ * The transforms fill in zeroes, so an input with enough of those goes to the direct convolution.
  */
 #include <string.h>
 
-#include "cpu/layer.h"
+#include "cpu/operators/conv.h"
 #include "cpu/operators/operators.h"
-#include "cpu/window.h"
 
 enum { TILE = KILN_WINOGRAD_TILE, SIDE = KILN_WINOGRAD_SIDE, POSITIONS = KILN_WINOGRAD_POSITIONS };
 
@@ -42,14 +43,17 @@ typedef struct winograd {
     int64_t input_pitch, input_stride, sum_pitch, sum_stride, weight_stride;
     size_t inputs, weights, sums, table, zeroes;
     kiln_cpu_epilogue epilogue;
+    double cost; /* As a share of the dense direct convolution's time. */
+    bool has_direct;
+    kiln_cpu_conv_state direct;
 } winograd;
 
 static bool is_three_by_one(const kiln_cpu_axis *axis) {
     return axis->kernel == 3 && axis->stride == 1 && axis->dilation == 1;
 }
 
-/* Compares cycles for each panel of output channels. */
-static bool beats_direct(const winograd *w, const kiln_multiplier *direct_multiplier) {
+/* From the cycles for each panel of output channels. */
+static double cost_of(const winograd *w, const kiln_multiplier *direct_multiplier) {
     const kiln_cpu_window *window = &w->window;
     const double in = (double)window->in_channels, tiles = (double)w->tiles;
     const double inputs = 250 * (double)kiln_cpu_whole_panels(window->in_channels) /
@@ -57,7 +61,7 @@ static bool beats_direct(const winograd *w, const kiln_multiplier *direct_multip
     const double pixels = (double)(window->batch * window->y.out * window->x.out);
     const double direct =
         9 * in * pixels / (direct_multiplier ? direct_multiplier->word_length : 1);
-    return tiles * (POSITIONS * (in + 6) + inputs + 200) + 200 * in < direct;
+    return (tiles * (POSITIONS * (in + 6) + inputs + 200) + 200 * in) / direct;
 }
 
 /* False, with nothing reserved, if the workspace is too small. */
@@ -105,6 +109,27 @@ static bool reserve(kiln_cpu_job *job, bool shares_weights, int64_t tiles_per_ta
     return false;
 }
 
+static bool reserve_best(kiln_cpu_job *job) {
+    const winograd *w = job->state;
+    const int64_t weights = w->window.in_channels * w->window.out_channels;
+    const int64_t many_tiles = MANY_OWN_TILES * kiln_max(job->machine->threads, 4);
+    if (weights <= SMALL_WEIGHTS && w->tiles > SHARED_TILES && reserve(job, true, FEW_OWN_TILES))
+        return true;
+    if (weights <= LARGE_WEIGHTS && w->tiles >= many_tiles && reserve(job, true, MANY_OWN_TILES))
+        return true;
+    return reserve(job, false, SHARED_TILES);
+}
+
+/* Returns the private scratch that it needs. */
+static size_t prepare_direct(kiln_cpu_job *job) {
+    winograd *w = job->state;
+    kiln_cpu_job direct = *job;
+    direct.state = &w->direct;
+    w->has_direct = kiln_cpu_conv.prepare(&direct);
+    job->shared_size = direct.shared_size;
+    return direct.private_size;
+}
+
 static bool prepare(kiln_cpu_job *job) {
     const kiln_conv_attrs *attrs = job->attrs;
     winograd *w = job->state;
@@ -115,18 +140,18 @@ static bool prepare(kiln_cpu_job *job) {
     w->tiles = window->batch * w->tile_rows * w->tile_columns;
     if (job->inputs[0].dtype != KILN_F32 || attrs->groups != 1 || !kiln_cpu_is_planar(window) ||
         !is_three_by_one(&window->y) || !is_three_by_one(&window->x) ||
-        !beats_direct(w, kiln_cpu_multiplier_for(job, window->out_channels)) ||
-        kiln_cpu_packing(job->step->inputs[1]) != KILN_PACKING_PANEL16 ||
-        !kiln_cpu_prepare_epilogue(job, &attrs->epilogue, &w->epilogue)) {
+        kiln_cpu_packing(job->step->inputs[1]) != KILN_PACKING_PANEL16) {
         return false;
     }
-    const int64_t weights = window->in_channels * window->out_channels;
-    const int64_t many_tiles = MANY_OWN_TILES * kiln_max(job->machine->threads, 4);
-    if (weights <= SMALL_WEIGHTS && w->tiles > SHARED_TILES && reserve(job, true, FEW_OWN_TILES))
-        return true;
-    if (weights <= LARGE_WEIGHTS && w->tiles >= many_tiles && reserve(job, true, MANY_OWN_TILES))
-        return true;
-    return reserve(job, false, SHARED_TILES);
+    const kiln_multiplier *multiplier = kiln_cpu_multiplier_for(job, window->out_channels);
+    w->cost = cost_of(w, multiplier);
+    if (w->cost >= 1) return false;
+    /* Only one of the two runs, so they have the same private scratch. */
+    const size_t direct_size = multiplier ? 0 : prepare_direct(job);
+    if (!kiln_cpu_prepare_epilogue(job, &attrs->epilogue, &w->epilogue) || !reserve_best(job))
+        return false;
+    if (job->private_size < direct_size) job->private_size = direct_size;
+    return kiln_cpu_scratch_size(job) <= job->machine->workspace;
 }
 
 /* A tile's first output pixel. */
@@ -327,7 +352,10 @@ static void run_strip(const void *argument, int64_t task, int thread) {
 }
 
 static kiln_error *run(const kiln_cpu_job *job) {
-    const winograd *w = job->state;
+    winograd *w = job->state;
+    kiln_cpu_job direct = *job;
+    direct.state = &w->direct;
+    if (w->has_direct && kiln_cpu_conv_cost(&direct) < w->cost) return kiln_cpu_conv.run(&direct);
     kiln_team *team = job->machine->team;
     if (w->shares_weights) {
         kiln_team_run(team, share_weights, job,
