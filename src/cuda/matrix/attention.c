@@ -44,8 +44,7 @@ static operand operand_in_place(const kiln_slot *slot) {
 
 /* Reads a third of a merged projection from the whole, through its Slice and any reshaping. */
 static bool look_through_slice(const kiln_slot *slot, operand *out) {
-    const kiln_slot *part = slot;
-    while (!part->producer && part->parent && part->use_count == 1) part = part->parent;
+    const kiln_slot *part = kiln_behind_views(slot);
     kiln_step *step = kiln_private_producer(part, KILN_OP_SLICE);
     if (!step || step->inputs[0]->pitch || kiln_cuda_alignment(step->inputs[0]) < 16) return false;
     const kiln_shape *whole = &step->inputs[0]->view.shape, *kept = &part->view.shape;

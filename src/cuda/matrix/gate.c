@@ -32,10 +32,7 @@ typedef struct layout {
 
 /* The producer of a slot that is used once, perhaps through views. */
 static kiln_step *private_origin(const kiln_slot *slot) {
-    while (!slot->producer && slot->parent && slot->use_count == 1 &&
-           slot->size == slot->parent->size) {
-        slot = slot->parent;
-    }
+    slot = kiln_behind_views(slot);
     return slot->producer ? kiln_private_producer(slot, slot->producer->node->op->id) : NULL;
 }
 

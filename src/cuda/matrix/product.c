@@ -238,6 +238,14 @@ int kiln_run_width(const kiln_slot *slot, const kiln_value *value, int64_t lengt
     return width;
 }
 
+const kiln_slot *kiln_behind_views(const kiln_slot *slot) {
+    while (!slot->producer && slot->parent && slot->use_count == 1 &&
+           slot->size == slot->parent->size) {
+        slot = slot->parent;
+    }
+    return slot;
+}
+
 kiln_step *kiln_private_producer(const kiln_slot *slot, int op_id) {
     kiln_step *producer = slot->producer;
     bool is_private = producer && slot->use_count == 1 && slot->storage == KILN_STORAGE_ARENA;

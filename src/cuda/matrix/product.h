@@ -82,6 +82,8 @@ bool kiln_row_map_of(const int64_t *whole, int rank, const int64_t *part, int pa
 int kiln_run_width(const kiln_slot *slot, const kiln_value *value, int64_t length, int limit);
 
 bool kiln_slot_is_constant(const kiln_slot *slot);
+/* The slot that `slot` is a view of, as far back as each view has one use. */
+const kiln_slot *kiln_behind_views(const kiln_slot *slot);
 /* The step that computes `slot` for one use alone, if it has the operator `op_id`. */
 kiln_step *kiln_private_producer(const kiln_slot *slot, int op_id);
 
