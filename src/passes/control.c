@@ -83,8 +83,7 @@ static bool divides_by_open_size(const kiln_node *dims) {
     return false;
 }
 
-/* A loop may run no iteration, just when a node in it would fail. */
-static bool cannot_fail(const kiln_node *node) {
+bool kiln_cannot_fail(const kiln_node *node) {
     switch (node->op->id) {
     case KILN_OP_DIMS: return !divides_by_open_size(node);
     case KILN_OP_TRANSPOSE:
@@ -116,7 +115,7 @@ static bool is_invariant(const kiln_node *node) {
     for (int i = 0; i < node->input_count; i++) {
         if (is_defined_in(node->parent, node->inputs[i])) return false;
     }
-    return cannot_fail(node);
+    return kiln_cannot_fail(node);
 }
 
 /* What is the same in every iteration is computed once, before the loop. */

@@ -25,6 +25,8 @@ KILN_MUST_USE kiln_error *kiln_merge_duplicates(kiln_graph *graph);
 KILN_MUST_USE kiln_error *kiln_nest_concats(kiln_graph *graph);
 
 /* control.c */
+/* What may move out of a loop, which may run no iteration just when a node in it would fail. */
+bool kiln_cannot_fail(const kiln_node *node);
 KILN_MUST_USE kiln_error *kiln_remove_dead_results(kiln_graph *graph);
 extern const kiln_rule kiln_rule_bypass_loop, kiln_rule_bypass_if, kiln_rule_if_to_select,
     kiln_rule_hoist_invariant;

@@ -1,6 +1,7 @@
 """Loops whose iterations are independent become batched operators."""
 
 import numpy as np
+import pytest
 
 from support import compare, make_graph, make_model, node, operators, random
 
@@ -77,3 +78,27 @@ def test_a_loop_that_keeps_a_huge_table_in_pieces_stays(device):
     ]
     model = loop_over_rows(body, ["y"], ["n", 1, 2000])
     assert operators(compare(model, {"x": random(2, 1, 2000)}, device=device))["Loop"] == 1
+
+
+@pytest.mark.parametrize(
+    "shared",
+    [
+        [node("Gather", "x start", "first")],
+        [node("Slice", "x zero one", "top"), node("Reshape", "top four", "first")],
+        [
+            node("TopK", "x one", "top places", axis=0),
+            node("ReduceSum", "top", "first", keepdims=0),
+        ],
+    ],
+)
+def test_a_loop_of_no_trips_does_not_run_what_its_iterations_share(shared, device):
+    weights = {"start": np.int64(0), "zero": [0], "one": [1], "four": [4]}
+    body = [*shared, node("Sub", "row first", "y")]
+    engine = compare(
+        loop_over_rows(body, ["y"], ["n", 4], weights), {"x": random(3, 4)}, device=device
+    )
+    assert engine.run({"x": random(0, 4)})["all_y"].shape == (0, 4)
+    fixed = compare(
+        loop_over_rows(body, ["y"], [3, 4], weights), {"x": random(3, 4)}, device=device
+    )
+    assert "Loop" not in operators(fixed)

@@ -151,3 +151,11 @@ def test_a_tensor_inside_a_loop_is_no_output():
         tf.while_loop(lambda x: x < 9, lambda x: tf.exp(x, "step"), [x])
     with pytest.raises(tensorkiln.KilnError, match="inside a loop"):
         tensorkiln.build(graph.as_graph_def(), device="cpu", outputs=["while/step"])
+
+
+@both_forms
+def test_a_map_over_no_rows_does_not_read_the_first(functional, device):
+    def network(x):
+        return tf.map_fn(lambda row: row - x[0], x)
+
+    compare(network, [X], [X[:0]], open_axes=1, functional=functional, device=device)

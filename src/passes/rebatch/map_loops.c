@@ -71,6 +71,17 @@ static bool changes_outer_list(const kiln_batch_survey *survey, const kiln_node 
     return false;
 }
 
+/* What the iterations share runs once in a batch, even in an empty one: x[0] would then fail. */
+static bool may_fail_when_empty(const kiln_batch_survey *survey, const kiln_node *loop) {
+    if (kiln_dim_less(kiln_dim_of(0), kiln_type_element(&loop->inputs[0]->type, 0))) return false;
+    KILN_EACH_NODE (node, loop->regions[0]) {
+        if (!node->output_count || is_write(loop, node) || kiln_varies(survey, node->outputs[0]))
+            continue;
+        if (!kiln_cannot_fail(node)) return true;
+    }
+    return false;
+}
+
 /* Some loops exist to keep a huge intermediate result, such as a table of all pairs, in pieces. */
 static bool saves_memory(const kiln_batch_survey *survey, const kiln_node *loop) {
     enum { TYPICAL_SIZE = 128, HUGE_COUNT = 1 << 28, HUGE_RATIO = 16 };
@@ -109,7 +120,7 @@ static kiln_error *replace_map(kiln_patch *patch, kiln_node *loop, kiln_arena *a
     kiln_batch_survey survey;
     KILN_TRY(kiln_survey_batch(arena, loop->regions[0], &iteration, 1, &survey));
     if (!batches_whole(&survey, loop, loop->regions[0]) || changes_outer_list(&survey, loop) ||
-        saves_memory(&survey, loop)) {
+        may_fail_when_empty(&survey, loop) || saves_memory(&survey, loop)) {
         return NULL;
     }
     kiln_batcher bt;
