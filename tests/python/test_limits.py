@@ -10,7 +10,7 @@ from onnx import external_data_helper, helper, numpy_helper
 from tests.fuzz.cases import encode
 
 import tensorkiln
-from support import kiln, make_graph, make_model, node
+from support import kiln, make_graph, make_model, node, value_info
 
 FOR_EVER = {"trips": np.int64(2**62), "x": np.zeros(4, np.float32)}
 THREE_TRIPS = FOR_EVER | {"trips": np.int64(3)}
@@ -295,3 +295,25 @@ def test_a_model_too_large_to_try_is_rebatched_with_a_notice():
     model = make_model([node("Neg", "x", "y")], {"x": [1, 2**40]}, "y")
     with pytest.warns(tensorkiln.KilnWarning, match="could not be checked.*--max-folded"):
         tensorkiln.build(model, device="cpu", shapes={"x": f"1..4x{2**40}"})
+
+
+def passing_through(count, rank):
+    """As bytes: a model whose inputs are its outputs, with every size open."""
+    kind = value_info("", [None] * rank).type.SerializeToString()
+    port = encode({1: "x" * 40 + "######", 2: kind})
+    both = encode({11: port, 12: port})
+    graph = b"".join(both.replace(b"######", b"%06d" % i) for i in range(count))
+    return make_model([], {}, []).SerializeToString() + encode({7: graph})
+
+
+def test_open_sizes_are_not_compared_pair_by_pair():
+    """There would be 10^11 pairs."""
+    assert len(tensorkiln.build(passing_through(30000, 12), device="cpu").inputs) == 30000
+
+
+def test_outputs_are_not_compared_pair_by_pair():
+    """There would be 10^11 pairs of names before the last output is refused."""
+    text = helper.make_tensor_value_info("x" * 40 + "000000", helper.TensorProto.STRING, [])
+    model = passing_through(300000, 0) + encode({7: encode({12: text.SerializeToString()})})
+    with pytest.raises(tensorkiln.UnsupportedError, match="output 'x+0+'.*string"):
+        tensorkiln.build(model, device="cpu")
