@@ -85,7 +85,16 @@ static void test_profiles_and_weights_survive_a_file_and_a_refit(void) {
     kiln_engine_release(built);
 }
 
+static void test_a_missing_text_is_refused(void) {
+    kiln_network *network = define();
+    kiln_attribute texts = {"activations", KILN_ATTRIBUTE_TEXTS, (const char *[]){"Tanh", NULL}, 2};
+    kiln_layer layer = {"rnn", "RNN", NAMES("x"), NAMES("h")};
+    CHECK_FAILS(kiln_network_add_layer(network, &layer, &texts, 1), "'activations' is NULL");
+    kiln_network_destroy(network);
+}
+
 int main(void) {
+    test_a_missing_text_is_refused();
     test_a_wrong_layer_spoils_only_its_own_tensors();
     test_profiles_and_weights_survive_a_file_and_a_refit();
     return 0;

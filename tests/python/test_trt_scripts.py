@@ -384,6 +384,14 @@ def test_hooks_have_no_effect_and_bindings_describe_their_format():
     assert engine.get_binding_vectorized_dim(0) == -1
 
 
+def test_the_parser_refuses_an_input_of_too_many_axes():
+    t = Trial()
+    parser = trt.OnnxParser(t.network, t.log)
+    model = make_model([node("Neg", "x", "y")], {"x": [1] * 13}, "y")
+    assert not parser.parse(model.SerializeToString())
+    assert "more than 12 axes" in str(parser.get_error(0))
+
+
 def test_mistakes_are_logged_with_the_way_out():
     t = Trial()
     parser = trt.OnnxParser(t.network, t.log)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -118,6 +119,20 @@ def test_the_commands(kiln, tmp_path, device):
     assert "tanh" in kiln("diff", "m.uff", "other.uff", "--all", status=1, cwd=tmp_path).stdout
     engine = tensorkiln.build(model, outputs="features", shapes={"x": "?x3x9x8"}, device="cpu")
     assert engine.outputs[0].shape == (None, 5, 4, 4)
+
+
+def test_a_dilated_transposed_convolution_is_refused():
+    def network(x):
+        return [tf.nn.conv2d_transpose(x, random(3, 3, 2, 3), [1, 9, 8, 2], 1, "SAME")]
+
+    def dilated(converter, node, x):
+        plain = converter._conv_transpose(node, x)
+        return plain._replace(fields={**plain.fields, "dilation": [2, 2]})
+
+    with mock.patch.dict(uff._convert._RULES, Conv2DBackpropInput=dilated):
+        model, _ = converted(network)
+    with pytest.raises(tensorkiln.ModelError, match="neither a dilation nor groups"):
+        tensorkiln.build(model, device="cpu")
 
 
 def test_damaged_and_unsupported_files():

@@ -146,6 +146,12 @@ static kiln_error *put_attribute(kiln_text *out, const kiln_attribute *attribute
         return kiln_errorf(KILN_INVALID_ARGUMENT, "an attribute lacks its name, kind or values");
     }
     const int64_t *ints = attribute->values;
+    const char *const *texts = attribute->values;
+    for (size_t i = 0; kind == KILN_ONNX_STRINGS && i < attribute->count; i++) {
+        if (texts[i]) continue;
+        return kiln_errorf(KILN_INVALID_ARGUMENT, "a text of attribute '%s' is NULL",
+                           attribute->name);
+    }
     kiln_text message = {0}, body = {0};
     put_string(&message, NAME, attribute->name);
     put_number(&message, TYPE, kind);
@@ -165,9 +171,7 @@ static kiln_error *put_attribute(kiln_text *out, const kiln_attribute *attribute
         kiln_encode_field(&message, FLOATS, attribute->values, attribute->count * sizeof(float));
         break;
     case KILN_ATTRIBUTE_TEXTS:
-        for (size_t i = 0; i < attribute->count; i++) {
-            put_string(&message, STRINGS, ((const char *const *)attribute->values)[i]);
-        }
+        for (size_t i = 0; i < attribute->count; i++) put_string(&message, STRINGS, texts[i]);
         break;
     case KILN_ATTRIBUTE_NETWORK:
         encode_graph(attribute->values, KILN_ENCODE_ALL, &body);

@@ -41,6 +41,8 @@ static kiln_error *add_ports(kiln_network *network, const kiln_onnx_graph *graph
     for (size_t i = 0; i < graph->inputs.count; i++) {
         const kiln_onnx_value_info *info = &graph->inputs.at[i];
         if (kiln_map_get(&graph->initializers, info->name, strlen(info->name))) continue;
+        if (info->has_too_many_axes)
+            return kiln_error_note(kiln_too_many_axes(), "input '%s'", info->name);
         KILN_TRY_PUSH(&network->arena, &network->inputs, *info);
         KILN_TRY_PUSH(&network->arena, &network->input_names, info->name);
     }

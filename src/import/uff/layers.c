@@ -80,6 +80,10 @@ static const char *write_conv_transpose(kiln_uff_writer *w) {
     kiln_shape in = kiln_uff_type(w, x).shape, taps = kiln_uff_type(w, kernel).shape;
     if (in.rank != 4 || out.rank != 4 || taps.rank != 4) return kiln_uff_fail(w, "it needs 4 axes");
     window v = window_of(w, &perm);
+    if (v.dilations[0] != 1 || v.dilations[1] != 1 ||
+        kiln_uff_int(w->node, "number_groups", 1) != 1) {
+        return kiln_uff_fail(w, "it can have neither a dilation nor groups");
+    }
     int64_t extra[2];
     for (int i = 0; i < 2; i++) {
         int64_t size = out.dims[perm.at[2 + i]], cells = in.dims[2 + i];
