@@ -75,7 +75,7 @@ static float sample_position(const kiln_resize_axis *axis, int64_t index) {
     case KILN_COORDINATES_PYTORCH_HALF_PIXEL: return out > 1 ? centre - 0.5f : 0;
     case KILN_COORDINATES_HALF_PIXEL_SYMMETRIC:
         return in / 2 * (1 - out / (axis->scale * in)) + centre - 0.5f;
-    case KILN_COORDINATES_TF_HALF_PIXEL_FOR_NN: return centre;
+    case KILN_COORDINATES_TF_HALF_PIXEL_FOR_NN: return axis->scale == 1 ? x : centre;
     default:
         if (out <= 1) return 0.5f * (start + end) * (in - 1);
         return start * (in - 1) + x * (end - start) * (in - 1) / (out - 1);

@@ -5,7 +5,7 @@ import pytest
 from onnx import helper
 
 import tensorkiln
-from support import compare, make_model, node, operators, random
+from support import assert_close, compare, make_model, node, operators, random, reference
 
 HEADS, WIDTH = 2, 16
 SIZE = WIDTH // HEADS
@@ -125,8 +125,27 @@ def test_rotary_embedding(places, shape, interleaved, device):
     check("RotaryEmbedding", "x places cos sin", "y", feeds, angles(9, SIZE // 2), **options)
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(1, 5), (3, 5), (3, 2)])
+def test_one_way_attention_over_other_keys_than_its_queries(queries, keys, device):
+    feeds = tensors(q=(2, queries, WIDTH), k=(2, keys, WIDTH), v=(2, keys, WIDTH))
+    check(
+        "MultiHeadAttention", "q k v", "y", feeds, num_heads=HEADS, unidirectional=1, device=device
+    )
+
+
+def test_rotary_embedding_reads_no_more_of_its_tables_than_it_turns(device):
+    feeds, wide = {"x": random(2, 5, WIDTH), "places": np.int64([3])}, angles(9, SIZE // 2)
+
+    def model(tables):
+        options = {"num_heads": HEADS, "rotary_embedding_dim": 4}
+        return one_node("RotaryEmbedding", "x places cos sin", "y", feeds, tables, **options)
+
+    want = reference(model({name: table[:, :2] for name, table in wide.items()}), feeds)
+    assert_close(tensorkiln.build(model(wide), device=device).run(feeds)["y"], want["y"])
+
+
 @pytest.mark.parametrize(
-    "attributes", [{}, {"do_rotary": 1}, {"local_window_size": 3}, {"softcap": 0.5}]
+    "attributes", [{}, {"do_rotary": 1}, {"local_window_size": 3}, {"softcap": 0.5}, {"causal": 0}]
 )
 @pytest.mark.parametrize(("past", "length"), [(0, 5), (6, 1)])
 def test_group_query_attention(past, length, attributes, device):
@@ -161,4 +180,17 @@ def test_what_is_missing_is_refused_by_name():
     feeds, weights = tensors(x=(2, 5, WIDTH)), tensors(w=(WIDTH, 3 * WIDTH))
     model = one_node("Attention", "x w", "y", feeds, weights, num_heads=HEADS, do_rotary=1)
     with pytest.raises(tensorkiln.UnsupportedError, match="Attention_y.*'do_rotary'"):
+        tensorkiln.build(model, device="cpu")
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "flag", "message"),
+    [
+        ("GroupQueryAttention", "x x x - - x x", "sliding_window_cache", "sliding_window_cache"),
+        ("MatMulNBits", "x x x", "weight_prepacked", "optimised for one GPU"),
+    ],
+)
+def test_layouts_of_one_provider_are_refused(op, inputs, flag, message):
+    model = one_node(op, inputs, "y", tensors(x=(2, 5, WIDTH)), **{flag: 1})
+    with pytest.raises(tensorkiln.UnsupportedError, match=message):
         tensorkiln.build(model, device="cpu")

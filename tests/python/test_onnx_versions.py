@@ -3,13 +3,17 @@
 import numpy as np
 import pytest
 
-from support import compare, make_model, node, random
+import tensorkiln
+from support import compare, make_model, node, random, reference
 
 X = random(2, 3, 4, 5)
 WEIGHTS = {
     "channels": np.abs(random(3, seed=1)) + 0.1,
     "slopes": random(3, 1, 1),
     "scales": np.float32([1, 1, 1.5, 2.6]),
+    "mixed_scales": np.float32([1, 1, 1.5, 0.6]),
+    "far": np.int64([-9]),
+    "farther": np.int64([-99]),
     "nothing": np.float32([]),
     "one": np.int64([1]),
     "last": np.int64([-1]),
@@ -34,6 +38,7 @@ CASES = [
     ("Pad", "x pads", "y", (19,), {"mode": "wrap"}),
     ("Slice", "x", "y", (7, 9), {"starts": [1, -3], "ends": [99, -1], "axes": [1, 3]}),
     ("Slice", "x three one last last", "y", (11, 13), {}),
+    ("Slice", "x far farther last last", "y", (11, 13), {}),
     ("Split", "x", "y z", (7, 11), {"axis": 1, "split": [1, 2]}),
     ("Split", "x", "y z", (7, 13), {"axis": 2}),
     ("Split", "x parts", "y z", (13, 18), {"axis": 1}),
@@ -52,6 +57,7 @@ CASES = [
     ("Upsample", "x scales", "y", (9,), {}),
     ("Upsample", "x scales", "y", (9,), {"mode": "linear"}),
     ("Resize", "x scales", "y", (10,), {}),
+    ("Resize", "x mixed_scales", "y", (10,), {}),
     ("Resize", "x scales", "y", (10,), {"mode": "linear"}),
     ("Resize", "x nothing scales", "y", (11, 13, 18, 19), {}),
     ("Resize", "x nothing scales", "y", (11, 18), {"mode": "cubic"}),
@@ -89,3 +95,31 @@ def test_each_version_keeps_its_own_meaning(op, inputs, outputs, opsets, attribu
     for opset in opsets:
         nodes = [node(op, inputs, outputs, **attributes)]
         compare(make_model(nodes, {"x": X}, outputs, weights, opset), {"x": X}, device=device)
+
+
+def test_the_first_resize_rounds_by_scales_that_come_in_the_run(device):
+    runs = [{"x": X, "s": np.float32([1, 1, *pair])} for pair in ((0.75, 2.5), (2, 0.6))]
+    compare(make_model([node("Resize", "x s", "y")], runs[0], "y", opset=10), *runs, device=device)
+
+
+def test_a_resize_leaves_open_axes_of_unchanged_size_alone(device):
+    modes = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "nearest_mode": "ceil"}
+    nodes = [node("Resize", "x nothing nothing sizes", "y", **modes)]
+    weights = {"nothing": WEIGHTS["nothing"], "sizes": np.int64([2, 3, 3, 8])}
+    compare(make_model(nodes, {"x": list("nchw")}, "y", weights, 11), {"x": X}, device=device)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int32])
+@pytest.mark.parametrize(("mode", "antialias"), [("linear", 0), ("linear", 1), ("cubic", 1)])
+def test_interpolated_integers_keep_their_type(mode, antialias, dtype, device):
+    feeds = {"x": np.where(X > 0.5, 255, abs(X) * 90).astype(np.uint8).astype(dtype)}
+    nodes = [node("Resize", ["x", "", "s"], "y", mode=mode, antialias=antialias)]
+    weights = {"s": np.float32([1, 1, 0.5, 2])}
+    got = tensorkiln.build(make_model(nodes, feeds, "y", weights), device=device).run(feeds)["y"]
+    if antialias:  # ONNX Runtime's integer kernels clip after each axis.
+        feeds = {"x": np.float32(feeds["x"])}
+    want = reference(make_model(nodes, feeds, "y", weights), feeds)["y"]
+    assert got.dtype == dtype
+    limits = np.iinfo(dtype)
+    want = np.clip(np.float64(want), limits.min, limits.max)
+    np.testing.assert_allclose(got, want, atol=0.501)

@@ -252,6 +252,26 @@ CASES = {
         ],
         ints(7, 2, 7, 1, 9, 2, 2),
     ),
+    "counts with weights that are empty, or ignored": (
+        lambda k, none, w: [
+            raw.Bincount(arr=k, size=4, weights=none),
+            raw.Bincount(arr=k, size=4, weights=w),
+            raw.DenseBincount(input=k, size=4, weights=w, binary_output=True),
+        ],
+        IDS,
+        np.float32([]),
+        np.float32([0.5, 0.25, -1]),
+    ),
+    "segments of infinities": (
+        lambda x: [tf.math.segment_max(x, IDS), tf.math.segment_min(-x, IDS)],
+        np.float32([-np.inf, -np.inf, 1]),
+    ),
+    "an unsigned range that is measured": (
+        lambda x: raw.QuantizeAndDequantizeV2(
+            input=x, input_min=0.0, input_max=0.0, signed_input=False
+        ),
+        X,
+    ),
     "partitions": (
         lambda x, k: [
             tf.dynamic_partition(x, k, 4),
@@ -528,3 +548,29 @@ def test_random_numbers_have_their_distributions(device):
     assert 0 <= got["uniform"].min() < got["uniform"].max() < 1
     moments = [f(got[name]) for name in ("uniform", "normal") for f in (np.mean, np.var)]
     np.testing.assert_allclose(moments, [0.5, 1 / 12, 0, 1], atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: tf.gather_nd(x, [[-1]], bad_indices_policy="IGNORE"), "bad_indices_policy"),
+        (
+            lambda x: tf.scatter_nd([[-1], [0], [1]], x, [4, 4, 5], bad_indices_policy="IGNORE"),
+            "bad_indices_policy",
+        ),
+        (
+            lambda x: (
+                raw.TensorListConcatV2(
+                    input_handle=raw.TensorListFromTensor(tensor=x, element_shape=-1),
+                    element_shape=-1,
+                    leading_dims=np.int64([4, 4, 4, 2]),
+                    element_dtype=tf.float32,
+                ).tensor
+            ),
+            "leading_dims",
+        ),
+    ],
+)
+def test_options_that_would_change_the_result_are_refused(function, message):
+    with pytest.raises(tensorkiln.UnsupportedError, match=message):
+        compare(function, [X])

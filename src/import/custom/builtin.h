@@ -5,7 +5,7 @@
 #include <math.h>
 
 #include "import/custom/custom.h"
-#include "import/onnx/shorthand.h"
+#include "import/shorthand.h"
 
 enum { KILN_USUAL_ANCHOR_LAYERS = 6 };
 

@@ -6,7 +6,7 @@
 #define KILN_IMPORT_ONNX_RULE_H
 
 #include "import/onnx/importer.h"
-#include "import/onnx/shorthand.h"
+#include "import/shorthand.h"
 
 /* One node being imported. */
 typedef struct kiln_onnx_call {

@@ -1,4 +1,5 @@
 /* Activations that take parameters or are no single core function. */
+#include "import/formulas.h"
 #include "import/onnx/rule.h"
 
 static kiln_value *import_clip(kiln_onnx_call *c) {
@@ -28,23 +29,18 @@ static kiln_value *import_prelu(kiln_onnx_call *c) {
     return kiln_emit_select(c->b, less_scalar(c->b, x, 0), mul(c->b, x, slope), x);
 }
 
-/* x < 0 ? alpha * (exp(x * inner) - 1) : x */
-static kiln_value *elu(kiln_builder *b, kiln_value *x, double alpha, double inner) {
-    kiln_value *curve = kiln_emit_unary(b, KILN_FN_EXPM1, scaled(b, x, inner));
-    return kiln_emit_select(b, less_scalar(b, x, 0), scaled(b, curve, alpha), x);
-}
-
 static kiln_value *import_elu(kiln_onnx_call *c) {
-    return elu(c->b, input(c, 0), kiln_onnx_float(c, "alpha", 1), 1);
+    return kiln_emit_elu(c->b, input(c, 0), kiln_onnx_float(c, "alpha", 1), 1);
 }
 
 static kiln_value *import_celu(kiln_onnx_call *c) {
     double alpha = kiln_onnx_float(c, "alpha", 1);
-    return elu(c->b, input(c, 0), alpha, 1 / alpha);
+    return kiln_emit_elu(c->b, input(c, 0), alpha, 1 / alpha);
 }
 
 static kiln_value *import_selu(kiln_onnx_call *c) {
-    kiln_value *unscaled = elu(c->b, input(c, 0), kiln_onnx_float(c, "alpha", 1.67326319F), 1);
+    kiln_value *unscaled =
+        kiln_emit_elu(c->b, input(c, 0), kiln_onnx_float(c, "alpha", 1.67326319F), 1);
     return scaled(c->b, unscaled, kiln_onnx_float(c, "gamma", 1.05070102F));
 }
 
@@ -69,8 +65,7 @@ static kiln_value *import_shrink(kiln_onnx_call *c) {
 }
 
 static kiln_value *import_softsign(kiln_onnx_call *c) {
-    kiln_value *x = input(c, 0);
-    return divide(c->b, x, add_scalar(c->b, kiln_emit_unary(c->b, KILN_FN_ABS, x), 1));
+    return kiln_emit_softsign(c->b, input(c, 0));
 }
 
 static kiln_value *import_mish(kiln_onnx_call *c) {

@@ -113,6 +113,16 @@ static void unpack_heads(const kiln_onnx_call *c, kiln_value **out_parts) {
     }
 }
 
+/* There may be more new keys than queries, as when a decoder has joined its own past to them. ONNX
+ * Runtime then hides none from the last query. */
+static void show_last_query_all(kiln_builder *b, kiln_onnx_attention *a) {
+    kiln_dim queries = dim_at(a->q, 1), keys = dim_at(a->k, 1);
+    if (kiln_dim_equal(kiln_dim_sub(keys, queries), kiln_type_element(&a->offset->type, 0))) return;
+    kiln_value *last = kiln_emit_dim(b, kiln_dim_sub(queries, kiln_dim_of(1)));
+    kiln_value *is_last = equal(b, along_axis(b, iota(b, queries), 0, 2), last);
+    a->offset = kiln_emit_select(b, is_last, kiln_emit_dim(b, keys), a->offset);
+}
+
 static kiln_value *import_multi_head_attention(kiln_onnx_call *c) {
     enum { MASK = 4, SCORE_BIAS, PAST_KEY, PAST_VALUE, PAST_LENGTH };
     if (refuse_inputs(c, PAST_LENGTH)) return failed(c);
@@ -124,6 +134,7 @@ static kiln_value *import_multi_head_attention(kiln_onnx_call *c) {
     }
     kiln_onnx_attention a = {parts[0], parts[1], parts[2], input(c, SCORE_BIAS),
                              .offset = past_length(c->b, input(c, PAST_KEY))};
+    if (kiln_onnx_int(c, "unidirectional", 0)) show_last_query_all(c->b, &a);
     return attend_with_padding(c, a, input(c, MASK));
 }
 
@@ -149,7 +160,12 @@ static kiln_value *import_rotary_embedding(kiln_onnx_call *c) {
     if (rank_of(positions) < 2) {
         positions = kiln_emit_unsqueeze(b, add(b, positions, iota(b, dim_at(x, 1))), 0);
     }
-    x = rotate_at(b, x, c->inputs + 2, positions, kiln_onnx_int(c, "interleaved", 0));
+    int64_t turned = kiln_onnx_int(c, "rotary_embedding_dim", 0);
+    kiln_value *tables[] = {input(c, 2), input(c, 3)};
+    for (int i = 0; turned > 0 && i < 2; i++) {
+        tables[i] = chunk(b, tables[i], 1, 0, kiln_dim_of(turned / 2));
+    }
+    x = rotate_at(b, x, tables, positions, kiln_onnx_int(c, "interleaved", 0));
     return has_heads ? kiln_onnx_swap_heads(b, x) : kiln_onnx_merge_heads(b, x);
 }
 
@@ -181,7 +197,9 @@ static kiln_value *import_group_query_attention(kiln_onnx_call *c) {
         SINKS
     };
     bool rotates = kiln_onnx_int(c, "do_rotary", 0);
-    if (refuse_flag(c, "smooth_softmax") || refuse_inputs(c, SINKS)) return failed(c);
+    if (refuse_flag(c, "smooth_softmax") || refuse_flag(c, "sliding_window_cache") ||
+        refuse_inputs(c, SINKS))
+        return failed(c);
     if (!input(c, LAST_KEYS) || !input(c, TOTAL) || !input(c, 1) != !input(c, 2) ||
         (rotates && (!input(c, COSINES) || !input(c, SINES)))) {
         return KILN_ONNX_INVALID(c, "a required input is missing");
@@ -210,11 +228,13 @@ static kiln_value *import_group_query_attention(kiln_onnx_call *c) {
     int64_t window = kiln_onnx_int(c, "local_window_size", -1);
     kiln_onnx_attention a = {parts[0],
                              .bias = input(c, SCORE_BIAS),
-                             .causal = true,
+                             .causal = kiln_onnx_int(c, "causal", 1),
                              .left_window = window > 0 ? window - 1 : -1,
+                             .right_window = -1,
                              .scale = kiln_onnx_float(c, "scale", 0),
                              .softcap = kiln_onnx_float(c, "softcap", 0)};
     a.offset = along_axis(b, offsets, 0, 4);
+    if (!a.causal) a.allowed = less(b, iota(b, total), along_axis(b, counts, 0, 4));
     a.k = chunk(b, write_cache(c, 1, input(c, PAST_KEY), parts[1], places, total), 1, 0, total);
     a.v = chunk(b, write_cache(c, 2, input(c, PAST_VALUE), parts[2], places, total), 1, 0, total);
     return kiln_onnx_merge_heads(b, kiln_onnx_attend(b, a));

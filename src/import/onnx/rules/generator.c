@@ -1,6 +1,5 @@
 /* Operators that make tensors: constants, ramps, masks and random numbers. */
-#include <math.h>
-
+#include "import/formulas.h"
 #include "import/onnx/rule.h"
 
 static kiln_value *tensor_attr(const kiln_onnx_call *c, const char *name,
@@ -45,10 +44,8 @@ static kiln_value *import_range(kiln_onnx_call *c) {
     return cast_like(c->b, range, input(c, 0));
 }
 
-/* Column minus row, for the last two axes of x. */
 static kiln_value *diagonal_numbers(kiln_builder *b, const kiln_value *x) {
-    kiln_value *rows = along_axis(b, iota(b, dim_at(x, -2)), 0, 2);
-    return sub(b, iota(b, dim_at(x, -1)), rows);
+    return kiln_emit_diagonal_numbers(b, dim_at(x, -2), dim_at(x, -1));
 }
 
 static kiln_value *import_eye_like(kiln_onnx_call *c) {
@@ -79,22 +76,21 @@ static kiln_value *import_one_hot(kiln_onnx_call *c) {
     return kiln_emit_select(b, is_hot, element(b, values, 0, 1), off);
 }
 
+static void note_seed(const kiln_onnx_call *c) {
+    if (!kiln_onnx_attr(c, "seed", KILN_ONNX_FLOAT)) return;
+    kiln_logf(&c->scope->importer->request->log, KILN_LOG_NOTICE,
+              "node '%s' (%s): its seed has no effect; the numbers differ from run to run",
+              c->node->name, c->node->op);
+}
+
 static kiln_value *uniform(const kiln_onnx_call *c, kiln_value *shape) {
-    if (kiln_onnx_attr(c, "seed", KILN_ONNX_FLOAT)) {
-        kiln_logf(&c->scope->importer->request->log, KILN_LOG_NOTICE,
-                  "node '%s' (%s): its seed has no effect; the numbers differ from run to run",
-                  c->node->name, c->node->op);
-    }
+    note_seed(c);
     return KILN_EMIT(c->b, &kiln_op_random, NULL, shape);
 }
 
-/* Box and Muller's transform. */
 static kiln_value *normal(const kiln_onnx_call *c, kiln_value *shape) {
-    kiln_builder *b = c->b;
-    kiln_value *angle = mul_scalar(b, KILN_EMIT(b, &kiln_op_random, NULL, shape), 2 * M_PI);
-    kiln_value *log = kiln_emit_unary(b, KILN_FN_LOG1P, mul_scalar(b, uniform(c, shape), -1));
-    kiln_value *radius = kiln_emit_unary(b, KILN_FN_SQRT, mul_scalar(b, log, -2));
-    return mul(b, radius, kiln_emit_unary(b, KILN_FN_COS, angle));
+    note_seed(c);
+    return kiln_emit_normal(c->b, shape);
 }
 
 enum { UNIFORM, NORMAL };

@@ -1,4 +1,5 @@
 /* The gather and scatter families. */
+#include "import/formulas.h"
 #include "import/onnx/rule.h"
 
 static kiln_value *import_gather(kiln_onnx_call *c) {
@@ -40,14 +41,8 @@ static kiln_value *import_scatter(kiln_onnx_call *c) {
 
 static kiln_value *import_reverse_sequence(kiln_onnx_call *c) {
     if (!kiln_onnx_check_rank(c, 0, 2, KILN_MAX_RANK)) return failed(c);
-    kiln_builder *b = c->b;
-    kiln_value *x = input(c, 0);
     int time = kiln_onnx_axis(c, "time_axis", 0, 2), batch = kiln_onnx_axis(c, "batch_axis", 1, 2);
-    kiln_value *steps = along_axis(b, iota(b, dim_at(x, time)), time, rank_of(x));
-    kiln_value *lengths = along_axis(b, as_int64(b, input(c, 1)), batch, rank_of(x));
-    kiln_value *mirrored = sub(b, sub_scalar(b, lengths, 1), steps);
-    kiln_value *sources = kiln_emit_select(b, less(b, steps, lengths), mirrored, steps);
-    return gather_elements(b, x, expand_like(b, sources, x), time);
+    return kiln_emit_reverse_sequence(c->b, input(c, 0), input(c, 1), time, batch);
 }
 
 static kiln_value *import_tensor_scatter(kiln_onnx_call *c) {

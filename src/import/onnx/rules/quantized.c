@@ -190,6 +190,9 @@ static kiln_value *unpack_codes(kiln_builder *b, kiln_value *bytes, kiln_dim row
 static kiln_value *import_matmul_n_bits(kiln_onnx_call *c) {
     enum { SCALES = 2, ZEROES, GROUPS, BIAS };
     kiln_builder *b = c->b;
+    if (kiln_onnx_int(c, "weight_prepacked", 0)) {
+        return KILN_ONNX_UNSUPPORTED(c, "it was optimised for one GPU; use the original model");
+    }
     int bits = kiln_onnx_positive(c, "bits", 4);
     if (8 % bits || input(c, GROUPS)) {
         return KILN_ONNX_UNSUPPORTED(c, "Kiln takes 2, 4 or 8 bits a weight, with no g_idx");

@@ -1,6 +1,7 @@
 /* RNN, GRU and LSTM. The usual layers are the core operator; the others become a Loop. */
 #include <strings.h>
 
+#include "import/formulas.h"
 #include "import/onnx/expansions.h"
 
 enum { X, W, R, BIAS, LENGTHS, INITIAL_H, INITIAL_C, PEEPHOLES };
@@ -42,14 +43,11 @@ static kiln_value *activate(kiln_builder *b, const activation *f, kiln_value *x)
     case TANH: return kiln_emit_unary(b, KILN_FN_TANH, x);
     case SIGMOID: return kiln_emit_unary(b, KILN_FN_SIGMOID, x);
     case RELU: return kiln_emit_unary(b, KILN_FN_RELU, x);
-    case SOFTSIGN: return divide(b, x, add_scalar(b, kiln_emit_unary(b, KILN_FN_ABS, x), 1));
+    case SOFTSIGN: return kiln_emit_softsign(b, x);
     case SOFTPLUS: return kiln_emit_unary(b, KILN_FN_SOFTPLUS, x);
     case LEAKY: return kiln_emit_with_scalar(b, KILN_FN_PRELU, x, f->alpha);
     case THRESHOLDED: return where(b, less(b, scalar_like(b, x, f->alpha), x), x, 0);
-    case ELU: {
-        kiln_value *curve = scaled(b, kiln_emit_unary(b, KILN_FN_EXPM1, x), f->alpha);
-        return kiln_emit_select(b, less_scalar(b, x, 0), curve, x);
-    }
+    case ELU: return kiln_emit_elu(b, x, f->alpha, 1);
     case SCALED:
         return scaled(b, kiln_emit_unary(b, KILN_FN_TANH, scaled(b, x, f->beta)), f->alpha);
     default: break;

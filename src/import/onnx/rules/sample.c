@@ -61,6 +61,23 @@ static bool is_unchanged(const kiln_value *x, const resized_axis *a) {
     return kiln_dim_equal(kiln_type_element(&a->size->type, 0), dim_at(x, a->axis));
 }
 
+/* Integers are interpolated as floats. As in ONNX Runtime, the plain linear mode truncates. */
+static kiln_value *interpolate(kiln_builder *b, const kiln_resize_attrs *attrs,
+                               kiln_value **operands) {
+    kiln_dtype dtype = operands[0]->type.dtype;
+    if (attrs->interpolation == KILN_NEAREST || !kiln_is_integer(dtype)) {
+        return kiln_emit(b, &kiln_op_resize, attrs, operands, 4);
+    }
+    int bits = 8 * (int)kiln_dtype_size(dtype);
+    operands[0] = kiln_emit_cast(b, operands[0], bits <= 16 ? KILN_F32 : KILN_F64);
+    kiln_value *y = kiln_emit(b, &kiln_op_resize, attrs, operands, 4);
+    if (attrs->antialias || attrs->interpolation == KILN_CUBIC) {
+        y = kiln_emit_unary(b, KILN_FN_FLOOR, add_scalar(b, y, 0.5));
+    }
+    double lowest = kiln_is_signed_integer(dtype) ? -ldexp(1, bits - 1) : 0;
+    return kiln_emit_cast(b, kiln_emit_clamp(b, y, lowest, lowest + ldexp(1, bits) - 1), dtype);
+}
+
 /* Leaves out the axes that stay as they are, so that kernels see the spatial ones alone. */
 static kiln_value *emit_resize(kiln_builder *b, kiln_resize_attrs *attrs, kiln_value *x,
                                const resized_axis *axes, int axis_count) {
@@ -84,13 +101,12 @@ static kiln_value *emit_resize(kiln_builder *b, kiln_resize_attrs *attrs, kiln_v
     kiln_value *operands[] = {x, kiln_emit_concat(b, sizes, count, 0), NULL, NULL};
     if (scales[0]) operands[2] = kiln_emit_concat(b, scales, count, 0);
     if (roi[0]) operands[3] = kiln_emit_concat(b, roi, 2 * count, 0);
-    return kiln_emit(b, &kiln_op_resize, attrs, operands, 4);
+    return interpolate(b, attrs, operands);
 }
 
-static kiln_value *resize(const kiln_onnx_call *c, kiln_resize_attrs *attrs, kiln_value *sizes,
-                          kiln_value *scales, kiln_value *roi) {
+static kiln_value *resize(const kiln_onnx_call *c, kiln_resize_attrs *attrs, kiln_value *x,
+                          kiln_value *sizes, kiln_value *scales, kiln_value *roi) {
     kiln_builder *b = c->b;
-    kiln_value *x = input(c, 0);
     kiln_ints listed = kiln_onnx_ints(c, "axes");
     if (!listed.count) listed = axes_between(0, rank_of(x));
     if (!sizes && !scales) return KILN_ONNX_INVALID(c, "it has neither scales nor sizes");
@@ -115,7 +131,9 @@ static kiln_value *resize(const kiln_onnx_call *c, kiln_resize_attrs *attrs, kil
     return emit_resize(b, attrs, x, axes, listed.count);
 }
 
-/* Upsample, and Resize in opset 10. */
+enum { RESIZE, UPSAMPLE };
+
+/* Upsample, and Resize in opset 10, whose nearest cell is the later one on an axis that shrinks. */
 static kiln_value *import_upsample(kiln_onnx_call *c) {
     bool is_linear = KILN_ONNX_CHOICE(c, "mode", "nearest", "linear", "bilinear");
     kiln_resize_attrs attrs = {.interpolation = is_linear ? KILN_LINEAR : KILN_NEAREST,
@@ -127,7 +145,14 @@ static kiln_value *import_upsample(kiln_onnx_call *c) {
         kiln_view view = {KILN_F32, {1, {(int64_t)listed->floats.count}}, listed->floats.at};
         scales = kiln_emit_constant(c->b, &view, KILN_COPY);
     }
-    return resize(c, &attrs, NULL, scales, NULL);
+    kiln_value *x = input(c, 0);
+    if (scales && !is_linear && c->variant == RESIZE) {
+        kiln_resize_attrs shrinking = attrs;
+        shrinking.rounding = KILN_ROUND_CEIL;
+        x = resize(c, &shrinking, x, NULL, minimum_scalar(c->b, scales, 1), NULL);
+        scales = maximum_scalar(c->b, scales, 1);
+    }
+    return resize(c, &attrs, x, NULL, scales, NULL);
 }
 
 static kiln_value *import_resize(kiln_onnx_call *c) {
@@ -145,7 +170,7 @@ static kiln_value *import_resize(kiln_onnx_call *c) {
         .exclude_outside = kiln_onnx_int(c, "exclude_outside", 0),
         .antialias = kiln_onnx_int(c, "antialias", 0)};
     bool crops = attrs.coordinates == KILN_COORDINATES_TF_CROP_AND_RESIZE;
-    return resize(c, &attrs, nonempty_input(c, 3), nonempty_input(c, 2),
+    return resize(c, &attrs, input(c, 0), nonempty_input(c, 3), nonempty_input(c, 2),
                   crops ? nonempty_input(c, 1) : NULL);
 }
 
@@ -212,9 +237,9 @@ static kiln_value *import_roi_align(kiln_onnx_call *c) {
 const kiln_onnx_rule kiln_onnx_sample_rules[] = {
     {"AffineGrid", import_affine_grid, 2},
     {"GridSample", import_grid_sample, 2},
-    {"Resize", import_resize, 1},
+    {"Resize", import_resize, 1, RESIZE},
     {"RoiAlign", import_roi_align, 3},
-    {"Upsample", import_upsample, 1},
+    {"Upsample", import_upsample, 1, UPSAMPLE},
     {"com.microsoft.GridSample", import_grid_sample, 2},
     {0},
 };

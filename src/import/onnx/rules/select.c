@@ -1,37 +1,21 @@
 /* Operators that pick elements by their values. */
+#include "import/formulas.h"
 #include "import/onnx/rule.h"
-
-typedef struct ranking {
-    kiln_value *values, *indices;
-} ranking;
-
-static ranking top_k(kiln_builder *b, kiln_value *x, kiln_value *k, int axis, bool smallest) {
-    kiln_value *outputs[2];
-    kiln_top_k_attrs attrs = {axis, smallest};
-    kiln_emit_node(b, &kiln_op_top_k, &attrs, (kiln_value *[]){x, k}, 2, outputs);
-    return (ranking){outputs[0], outputs[1]};
-}
-
-static ranking sort_vector(kiln_builder *b, kiln_value *x) {
-    return top_k(b, x, kiln_emit_dim(b, dim_at(x, 0)), 0, true);
-}
 
 static kiln_value *import_top_k(kiln_onnx_call *c) {
     kiln_value *x = input(c, 0), *k = input(c, 1);
     k = k ? as_scalar(c->b, k) : kiln_emit_int(c->b, kiln_onnx_int(c, "k", -1));
-    int axis = kiln_onnx_axis(c, "axis", -1, rank_of(x));
-    ranking best = top_k(c->b, x, k, axis, !kiln_onnx_int(c, "largest", 1));
-    set_output(c, 1, best.indices);
-    return best.values;
+    kiln_top_k_attrs attrs = {kiln_onnx_axis(c, "axis", -1, rank_of(x)),
+                              !kiln_onnx_int(c, "largest", 1)};
+    kiln_value *best[2];
+    kiln_emit_node(c->b, &kiln_op_top_k, &attrs, (kiln_value *[]){x, k}, 2, best);
+    set_output(c, 1, best[1]);
+    return best[0];
 }
 
 static kiln_value *import_non_zero(kiln_onnx_call *c) {
     kiln_value *x = rank_of(input(c, 0)) ? input(c, 0) : flatten(c->b, input(c, 0));
     return TRANSPOSE(c->b, kiln_emit_argwhere(c->b, x), 1, 0);
-}
-
-static kiln_value *true_positions(kiln_builder *b, kiln_value *vector) {
-    return flatten(b, kiln_emit_argwhere(b, vector));
 }
 
 static kiln_value *import_compress(kiln_onnx_call *c) {
@@ -55,31 +39,17 @@ static kiln_value *slice_ranks(kiln_builder *b, kiln_value *x, int axis) {
     return kiln_emit_reduce(b, KILN_REDUCE_SUM, precedes, &(kiln_ints){2, {1, 2}}, false);
 }
 
-/* Elements, or slices, are sorted stably; each run of equal ones is a group. */
 static kiln_value *import_unique(kiln_onnx_call *c) {
     kiln_builder *b = c->b;
     kiln_value *x =
         kiln_onnx_attr(c, "axis", KILN_ONNX_INT) ? input(c, 0) : flatten(b, input(c, 0));
     int axis = kiln_onnx_axis(c, "axis", 0, rank_of(x));
-    ranking sorted = sort_vector(b, rank_of(x) == 1 ? x : slice_ranks(b, x, axis));
-    kiln_value *places = iota(b, dim_at(x, axis));
-    kiln_value *before = maximum_scalar(b, sub_scalar(b, places, 1), 0);
-    kiln_value *changes = kiln_emit_binary(b, KILN_FN_NOT_EQUAL, sorted.values,
-                                           kiln_emit_gather(b, sorted.values, before, 0));
-    kiln_value *starts = kiln_emit_binary(b, KILN_FN_OR, changes, equal_scalar(b, places, 0));
-    kiln_value *firsts = kiln_emit_gather(b, sorted.indices, true_positions(b, starts), 0);
-    kiln_value *groups = running_sum(b, as_int64(b, changes), 0, false);
-    if (!kiln_onnx_int(c, "sorted", 1)) {
-        ranking by_appearance = sort_vector(b, firsts);
-        firsts = by_appearance.values;
-        groups = kiln_emit_gather(b, sort_vector(b, by_appearance.indices).indices, groups, 0);
-    }
-    kiln_value *zeroes = expand_like(b, kiln_emit_int(b, 0), firsts);
-    kiln_value *ones = expand_like(b, kiln_emit_int(b, 1), groups);
-    set_output(c, 1, firsts);
-    set_output(c, 2, scatter_elements(b, places, sorted.indices, groups, 0, KILN_REDUCE_NONE));
-    set_output(c, 3, scatter_elements(b, zeroes, groups, ones, 0, KILN_REDUCE_SUM));
-    return kiln_emit_gather(b, x, firsts, axis);
+    kiln_value *keys = rank_of(x) == 1 ? x : slice_ranks(b, x, axis);
+    kiln_groups groups = kiln_emit_groups(b, keys, kiln_onnx_int(c, "sorted", 1));
+    set_output(c, 1, groups.firsts);
+    set_output(c, 2, groups.ids);
+    set_output(c, 3, groups.sizes);
+    return kiln_emit_gather(b, x, groups.firsts, axis);
 }
 
 static kiln_value *corners_of(kiln_builder *b, kiln_value *boxes) {

@@ -28,6 +28,28 @@ static kiln_value *spread(kiln_builder *b, kiln_value *values, kiln_value *axes,
     return kiln_emit_gather(b, choices, kiln_emit_ints(b, sources, rank), 0);
 }
 
+static bool are_at_least(const kiln_value *vector, int count, int64_t least) {
+    for (int i = 0; i < count; i++) {
+        if (!kiln_dim_less_equal(kiln_dim_of(least), kiln_type_element(&vector->type, i)))
+            return false;
+    }
+    return true;
+}
+
+/* Walking backwards from before the first element gives that element, where Python gives none. */
+static kiln_value *clamp_starts(kiln_builder *b, const kiln_value *x, const kiln_ints *axes,
+                                kiln_value *starts, const kiln_value *steps) {
+    int count = axes->count;
+    if (kiln_type_count(&starts->type) != count || kiln_type_count(&steps->type) != count ||
+        are_at_least(steps, count, 1) || are_at_least(starts, count, -1)) {
+        return starts;
+    }
+    kiln_dim firsts[KILN_MAX_RANK];
+    for (int i = 0; i < count; i++)
+        firsts[i] = kiln_dim_sub(kiln_dim_of(0), dim_at(x, (int)axes->at[i]));
+    return maximum(b, starts, kiln_emit_dims(b, firsts, count));
+}
+
 static kiln_value *import_slice(kiln_onnx_call *c) {
     kiln_builder *b = c->b;
     kiln_value *x = input(c, 0), *axes = kiln_onnx_vector(c, 3, "axes");
@@ -46,6 +68,7 @@ static kiln_value *import_slice(kiln_onnx_call *c) {
     for (int i = 0; i < attrs.axes.count; i++) {
         attrs.axes.at[i] = kiln_emit_axis(b, attrs.axes.at[i], rank);
     }
+    starts = clamp_starts(b, x, &attrs.axes, starts, steps);
     return KILN_EMIT(b, &kiln_op_slice, &attrs, x, starts, ends, steps);
 }
 

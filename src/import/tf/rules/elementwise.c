@@ -1,4 +1,5 @@
 /* Operators that work on each element by itself. */
+#include "import/formulas.h"
 #include "import/tf/rules/rules.h"
 
 static kiln_value *unary(kiln_tf_call *c) {
@@ -85,18 +86,16 @@ static kiln_value *leaky_relu(kiln_tf_call *c) {
 }
 
 static kiln_value *elu(kiln_tf_call *c) {
-    kiln_value *x = c->in[0];
-    return kiln_emit_select(c->b, WITH_SCALAR(LESS, x, 0), UNARY(EXPM1, x), x);
+    return kiln_emit_elu(c->b, c->in[0], 1, 1);
 }
 
 static kiln_value *selu(kiln_tf_call *c) {
-    kiln_value *x = c->in[0], *negative = WITH_SCALAR(MUL, UNARY(EXPM1, x), 1.6732632423543772);
-    return WITH_SCALAR(MUL, kiln_emit_select(c->b, WITH_SCALAR(LESS, x, 0), negative, x),
+    return WITH_SCALAR(MUL, kiln_emit_elu(c->b, c->in[0], 1.6732632423543772, 1),
                        1.0507009873554805);
 }
 
 static kiln_value *softsign(kiln_tf_call *c) {
-    return BINARY(DIV, c->in[0], WITH_SCALAR(ADD, UNARY(ABS, c->in[0]), 1));
+    return kiln_emit_softsign(c->b, c->in[0]);
 }
 
 static kiln_value *clip_by_value(kiln_tf_call *c) {

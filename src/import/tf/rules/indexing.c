@@ -1,8 +1,16 @@
 /* Gathering, scattering and masks. */
+#include "import/formulas.h"
 #include "import/tf/rules/rules.h"
 
 static kiln_value *as_indices(kiln_tf_call *c, kiln_value *x) {
     return x->type.dtype == KILN_I32 ? x : kiln_emit_cast(c->b, x, KILN_I64);
+}
+
+/* Kiln fails a run at an index past the end, and counts a negative one from the end. */
+static kiln_value *as_coordinates(kiln_tf_call *c, kiln_value *x) {
+    if (!attr_is(c, "bad_indices_policy", "IGNORE")) return as_indices(c, x);
+    return kiln_tf_fail(c, KILN_UNSUPPORTED,
+                        "bad_indices_policy 'IGNORE' is not supported; mask the indices instead");
 }
 
 static kiln_value *gather(kiln_tf_call *c) {
@@ -16,7 +24,7 @@ static kiln_value *gather(kiln_tf_call *c) {
 }
 
 static kiln_value *gather_nd(kiln_tf_call *c) {
-    return KILN_EMIT(c->b, &kiln_op_gather_nd, NULL, c->in[0], as_indices(c, c->in[1]));
+    return KILN_EMIT(c->b, &kiln_op_gather_nd, NULL, c->in[0], as_coordinates(c, c->in[1]));
 }
 
 static kiln_value *scatter_into(kiln_tf_call *c, kiln_reduction reduction, kiln_value *x,
@@ -25,7 +33,7 @@ static kiln_value *scatter_into(kiln_tf_call *c, kiln_reduction reduction, kiln_
         indices = kiln_emit_unsqueeze(c->b, indices, 1);
     if (x->type.dtype == KILN_BOOL && reduction == KILN_REDUCE_SUM) reduction = KILN_REDUCE_MAX;
     return KILN_EMIT(c->b, &kiln_op_scatter_nd, &(kiln_scatter_attrs){.reduction = reduction}, x,
-                     as_indices(c, indices), updates);
+                     as_coordinates(c, indices), updates);
 }
 
 static kiln_value *scatter_nd(kiln_tf_call *c) {
@@ -67,11 +75,6 @@ static kiln_value *where(kiln_tf_call *c) {
     return kiln_emit_argwhere(c->b, c->in[0]);
 }
 
-/* How far right of the diagonal each element of a matrix lies. */
-static kiln_value *diagonal_offsets(kiln_tf_call *c, kiln_dim rows, kiln_dim columns) {
-    return BINARY(SUB, kiln_tf_iota(c, columns), kiln_tf_place(c, kiln_tf_iota(c, rows), 0, 2));
-}
-
 static kiln_value *within(kiln_tf_call *c, kiln_value *distance, kiln_value *limit) {
     limit = kiln_tf_index(c, limit);
     return BINARY(OR, WITH_SCALAR(LESS, limit, 0), BINARY(LESS_EQUAL, distance, limit));
@@ -80,8 +83,8 @@ static kiln_value *within(kiln_tf_call *c, kiln_value *distance, kiln_value *lim
 static kiln_value *matrix_band_part(kiln_tf_call *c) {
     kiln_value *x = c->in[0];
     if (!kiln_tf_has_rank(c, x, 2, KILN_MAX_RANK)) return NULL;
-    kiln_value *offsets =
-        diagonal_offsets(c, x->type.dims[x->type.rank - 2], x->type.dims[x->type.rank - 1]);
+    kiln_value *offsets = kiln_emit_diagonal_numbers(c->b, x->type.dims[x->type.rank - 2],
+                                                     x->type.dims[x->type.rank - 1]);
     kiln_value *in_band =
         BINARY(AND, within(c, UNARY(NEG, offsets), c->in[1]), within(c, offsets, c->in[2]));
     return kiln_emit_select(c->b, in_band, x, scalar_like(c, x, 0));
@@ -101,9 +104,9 @@ static kiln_value *matrix_diag(kiln_tf_call *c) {
         return kiln_tf_fail(c, KILN_UNSUPPORTED, "num_rows and num_cols are not supported");
     }
     kiln_dim size = x->type.dims[x->type.rank - 1];
-    return kiln_emit_select(c->b, WITH_SCALAR(EQUAL, diagonal_offsets(c, size, size), 0),
-                            kiln_emit_unsqueeze(c->b, x, -1),
-                            c->count > 4 ? c->in[4] : scalar_like(c, x, 0));
+    return kiln_emit_select(
+        c->b, WITH_SCALAR(EQUAL, kiln_emit_diagonal_numbers(c->b, size, size), 0),
+        kiln_emit_unsqueeze(c->b, x, -1), c->count > 4 ? c->in[4] : scalar_like(c, x, 0));
 }
 
 static kiln_value *matrix_diag_part(kiln_tf_call *c) {

@@ -252,6 +252,9 @@ static kiln_value *list_gather(kiln_tf_call *c) {
 }
 
 static kiln_value *list_concat(kiln_tf_call *c) {
+    if (c->count > 2 && kiln_type_count(&c->in[2]->type) != 0) {
+        return kiln_tf_fail(c, KILN_UNSUPPORTED, "leading_dims is not supported");
+    }
     return check_operands(c, 0) ? concat(c, c->in[0]) : NULL;
 }
 

@@ -81,7 +81,9 @@ static kiln_value *quantize_and_dequantize(kiln_tf_call *c) {
     kiln_value *low = is_given ? bound(c, 1) : measured_bound(c, KILN_REDUCE_MIN);
     kiln_value *high = is_given ? bound(c, 2) : measured_bound(c, KILN_REDUCE_MAX);
     kiln_value *scale = BINARY(MIN, scale_for(c, least, low), scale_for(c, most, high));
-    kiln_value *levels = kiln_emit_clamp(c->b, BINARY(MUL, c->in[0], scale), least, most);
+    kiln_value *levels = BINARY(MUL, c->in[0], scale);
+    /* A measured range cuts nothing off, not even the negative numbers of an unsigned input. */
+    if (is_given) levels = kiln_emit_clamp(c->b, levels, least, most);
     levels = attr_is(c, "round_mode", "HALF_UP") ? round_half_up(c, levels) : UNARY(ROUND, levels);
     return BINARY(DIV, is_given ? through_byte(c, levels, bits, is_signed) : levels, scale);
 }

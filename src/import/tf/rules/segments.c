@@ -1,6 +1,8 @@
 /* Segments, partitions and sets: operators that group rows by an id or a value. */
 #include <float.h>
+#include <math.h>
 
+#include "import/formulas.h"
 #include "import/tf/rules/rules.h"
 
 /* The type's least value if `sign` is negative, else its greatest. */
@@ -66,8 +68,12 @@ static kiln_value *reduce_sorted(kiln_tf_call *c, kiln_value *x, kiln_value *ids
         c->variant == KILN_REDUCE_MEAN ? KILN_REDUCE_SUM : (kiln_reduction)c->variant;
     ids = kiln_emit_cast(c->b, ids, KILN_I64);
     kiln_value *count = count_of_ids(c, ids);
-    kiln_value *result =
-        scatter_rows(c, reduction, x, ids, count, identity_of(c, reduction, x->type.dtype));
+    kiln_value *start = identity_of(c, reduction, x->type.dtype);
+    if (kiln_is_float(x->type.dtype) &&
+        (reduction == KILN_REDUCE_MIN || reduction == KILN_REDUCE_MAX)) {
+        start = scalar_like(c, x, reduction == KILN_REDUCE_MIN ? INFINITY : -INFINITY);
+    }
+    kiln_value *result = scatter_rows(c, reduction, x, ids, count, start);
     if (c->variant == KILN_REDUCE_SUM || c->variant == KILN_REDUCE_PRODUCT) return result;
     kiln_value *ones = kiln_tf_filled(c, KILN_I64, 1, ids->type.dims, 1);
     kiln_value *sizes = scatter_rows(c, KILN_REDUCE_SUM, ones, ids, count, kiln_emit_int(c->b, 0));
@@ -85,13 +91,18 @@ static kiln_value *sparse_segments(kiln_tf_call *c) {
     return reduce_sorted(c, kiln_emit_gather(c->b, c->in[0], c->in[1], 0), c->in[2]);
 }
 
+/* Weights that are empty, which may show only in the run, count as ones. */
 static kiln_value *bincount(kiln_tf_call *c) {
-    kiln_value *ids = c->in[0], *weights = c->in[2];
-    if (c->variant && !kiln_tf_has_rank(c, ids, 0, 1)) return NULL;
-    if (kiln_type_count(&weights->type) == 0)
-        weights = kiln_tf_filled(c, weights->type.dtype, 1, ids->type.dims, ids->type.rank);
+    if (c->variant && !kiln_tf_has_rank(c, c->in[0], 0, 1)) return NULL;
+    kiln_value *ids = kiln_tf_flatten(c, c->in[0]), *given = kiln_tf_flatten(c, c->in[2]);
+    kiln_value *weights = kiln_tf_filled(c, given->type.dtype, 1, ids->type.dims, 1);
+    bool is_binary = int_attr(c, "binary_output", 0);
+    if (!is_binary) {
+        weights = kiln_emit_concat(c->b, (kiln_value *[]){given, weights}, 2, 0);
+        weights = kiln_emit_slice(c->b, weights, 0, kiln_dim_of(0), ids->type.dims[0]);
+    }
     kiln_value *counts = reduce_unsorted(c, KILN_REDUCE_SUM, weights, ids, c->in[1]);
-    return int_attr(c, "binary_output", 0) ? WITH_SCALAR(MIN, counts, 1) : counts;
+    return is_binary ? WITH_SCALAR(MIN, counts, 1) : counts;
 }
 
 static kiln_value *dynamic_partition(kiln_tf_call *c) {
@@ -141,41 +152,13 @@ static kiln_value *list_diff(kiln_tf_call *c) {
     return kiln_emit_gather(c->b, x, positions, 0);
 }
 
-/* Gives a vector's elements in ascending order, and where each came from. It is stable. */
-static void sort(kiln_tf_call *c, kiln_value *x, kiln_value **out_sorted_and_order) {
-    kiln_value *inputs[] = {x, kiln_emit_dim(c->b, x->type.dims[0])};
-    kiln_emit_node(c->b, &kiln_op_top_k, &(kiln_top_k_attrs){.smallest = true}, inputs, 2,
-                   out_sorted_and_order);
-}
-
-/* result[positions[i]] = values[i], for a permutation. */
-static kiln_value *unpermute(kiln_tf_call *c, kiln_value *values, kiln_value *positions) {
-    return KILN_EMIT(c->b, &kiln_op_scatter_elements, NULL, values, positions, values);
-}
-
-/* Sorting puts equal values in runs, and the runs are then ordered by their first occurrences. */
 static kiln_value *unique(kiln_tf_call *c) {
-    kiln_value *x = c->in[0], *by_value[2], *by_place[2];
-    if (!kiln_tf_has_rank(c, x, 1, 1) || !kiln_tf_reserve_outputs(c, 3)) return NULL;
-    sort(c, x, by_value);
-    kiln_value *places = kiln_tf_iota(c, x->type.dims[0]);
-    kiln_value *before = kiln_emit_gather(c->b, by_value[0], WITH_SCALAR(SUB, places, 1), 0);
-    kiln_value *starts_run =
-        BINARY(OR, BINARY(NOT_EQUAL, by_value[0], before), WITH_SCALAR(EQUAL, places, 0));
-    kiln_value *runs = KILN_EMIT(c->b, &kiln_op_cumulate, &(kiln_cumulate_attrs){KILN_REDUCE_SUM},
-                                 kiln_emit_cast(c->b, starts_run, KILN_I64));
-    kiln_value *firsts =
-        kiln_emit_gather(c->b, by_value[1], kiln_tf_true_positions(c, starts_run), 0);
-    sort(c, firsts, by_place);
-    kiln_value *rank_of_run = unpermute(c, kiln_tf_iota(c, firsts->type.dims[0]), by_place[1]);
-    kiln_value *ids = unpermute(
-        c, kiln_emit_gather(c->b, rank_of_run, WITH_SCALAR(SUB, runs, 1), 0), by_value[1]);
+    if (!kiln_tf_has_rank(c, c->in[0], 1, 1) || !kiln_tf_reserve_outputs(c, 3)) return NULL;
+    kiln_groups groups = kiln_emit_groups(c->b, c->in[0], false);
     kiln_dtype dtype = kiln_tf_type(c, "out_idx", KILN_I32);
-    c->out[1] = kiln_emit_cast(c->b, ids, dtype);
-    c->out[2] =
-        scatter_rows(c, KILN_REDUCE_SUM, kiln_tf_filled(c, dtype, 1, x->type.dims, 1), ids,
-                     kiln_emit_dim(c->b, firsts->type.dims[0]), kiln_emit_scalar(c->b, dtype, 0));
-    return kiln_emit_gather(c->b, x, by_place[0], 0);
+    c->out[1] = kiln_emit_cast(c->b, groups.ids, dtype);
+    c->out[2] = kiln_emit_cast(c->b, groups.sizes, dtype);
+    return kiln_emit_gather(c->b, c->in[0], groups.firsts, 0);
 }
 
 const kiln_tf_rule kiln_tf_segment_rules[] = {

@@ -1,6 +1,5 @@
 /* Reading and changing shapes, joining tensors, and making new ones. */
-#include <math.h>
-
+#include "import/formulas.h"
 #include "import/tf/importer.h"
 #include "import/tf/rules/rules.h"
 
@@ -127,23 +126,17 @@ static kiln_value *lin_space(kiln_tf_call *c) {
                             BINARY(ADD, c->in[0], BINARY(MUL, steps, step)));
 }
 
-static kiln_value *uniform(kiln_tf_call *c) {
-    return KILN_EMIT(c->b, &kiln_op_random, NULL, c->in[0]);
-}
-
 static kiln_value *random_uniform(kiln_tf_call *c) {
     kiln_dtype dtype = kiln_tf_type(c, "dtype", KILN_F32);
-    kiln_value *x = uniform(c);
+    kiln_value *x = KILN_EMIT(c->b, &kiln_op_random, NULL, c->in[0]);
     /* Rounding to a narrow type must not reach 1. */
     if (kiln_dtype_size(dtype) == 2)
         x = WITH_SCALAR(MIN, x, dtype == KILN_F16 ? 1 - 0x1p-11 : 1 - 0x1p-8);
     return kiln_emit_cast(c->b, x, dtype);
 }
 
-/* The Box-Muller transform. */
 static kiln_value *random_normal(kiln_tf_call *c) {
-    kiln_value *radius = UNARY(SQRT, WITH_SCALAR(MUL, UNARY(LOG1P, UNARY(NEG, uniform(c))), -2));
-    kiln_value *normal = BINARY(MUL, radius, UNARY(COS, WITH_SCALAR(MUL, uniform(c), 2 * M_PI)));
+    kiln_value *normal = kiln_emit_normal(c->b, c->in[0]);
     return kiln_emit_cast(c->b, normal, kiln_tf_type(c, "dtype", KILN_F32));
 }
 

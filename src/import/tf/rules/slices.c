@@ -1,4 +1,5 @@
 /* Slicing, splitting and reversing. */
+#include "import/formulas.h"
 #include "import/tf/rules/rules.h"
 
 /* Bounds that lie beyond either end of any axis. */
@@ -202,13 +203,7 @@ static kiln_value *reverse_sequence(kiln_tf_call *c) {
     kiln_value *x = c->in[0];
     int rank = x->type.rank, axis = kiln_emit_axis(c->b, int_attr(c, "seq_dim", 0), rank);
     int batch_axis = kiln_emit_axis(c->b, int_attr(c, "batch_dim", 0), rank);
-    kiln_value *lengths =
-        kiln_tf_place(c, kiln_emit_cast(c->b, c->in[1], KILN_I64), batch_axis, rank);
-    kiln_value *steps = kiln_tf_place(c, kiln_tf_iota(c, x->type.dims[axis]), axis, rank);
-    kiln_value *mirrored = BINARY(SUB, WITH_SCALAR(SUB, lengths, 1), steps);
-    kiln_value *sources = kiln_emit_select(c->b, BINARY(LESS, steps, lengths), mirrored, steps);
-    sources = kiln_emit_expand(c->b, sources, x->type.dims, rank);
-    return KILN_EMIT(c->b, &kiln_op_gather_elements, &(kiln_axis_attrs){axis}, x, sources);
+    return kiln_emit_reverse_sequence(c->b, x, c->in[1], axis, batch_axis);
 }
 
 static kiln_value *roll(kiln_tf_call *c) {

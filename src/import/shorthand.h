@@ -1,6 +1,6 @@
 /* Short names for what rules emit most, so that an expansion reads like its formula. */
-#ifndef KILN_IMPORT_ONNX_SHORTHAND_H
-#define KILN_IMPORT_ONNX_SHORTHAND_H
+#ifndef KILN_IMPORT_SHORTHAND_H
+#define KILN_IMPORT_SHORTHAND_H
 
 #include "ops/emit.h"
 
@@ -147,6 +147,10 @@ static inline kiln_value *reduce_axis(kiln_builder *b, kiln_reduction reduction,
 static inline kiln_value *running_sum(kiln_builder *b, kiln_value *x, int axis, bool exclusive) {
     kiln_cumulate_attrs attrs = {KILN_REDUCE_SUM, axis, exclusive, false};
     return KILN_EMIT(b, &kiln_op_cumulate, &attrs, x);
+}
+
+static inline kiln_value *true_positions(kiln_builder *b, kiln_value *vector) {
+    return flatten(b, kiln_emit_argwhere(b, vector));
 }
 
 static inline kiln_value *gather_elements(kiln_builder *b, kiln_value *x, kiln_value *indices,
