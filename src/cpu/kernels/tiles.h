@@ -177,7 +177,36 @@ static prefetcher prefetcher_for(const kiln_gemm_block *block, int64_t tiles) {
     return p;
 }
 
+/* A single row waits for memory, which is a quarter faster when a strip's panels stream together.
+ */
+static void multiply_row(const kiln_gemm_block *block) {
+    enum { TILES = KILN_STRIP / TILE_COLUMNS };
+    const tile_size size = {1, TILE_VECTORS};
+    const kiln_lookahead ahead = block->lookahead;
+    const char *next = ahead.runs ? ahead.start : (const char *)block;
+    const float *b = block->b, *bias = block->accumulates ? NULL : block->finish.bias;
+    const int64_t stride = block->panel_stride;
+    tile_sums sums[TILES];
+    UNROLL for (int64_t t = 0; t < TILES; t++)
+        start_from_bias(sums[t], size, bias ? bias + t * TILE_COLUMNS : NULL, TILE_COLUMNS);
+    for (int64_t s = 0; s < block->segments; s++) {
+        const word *a = (const word *)block->a[s * block->a_stride] + block->a_offset;
+        for (int64_t k = 0; k < block->depth; k++, b += KILN_PANEL, next += ahead.step) {
+            UNROLL for (int64_t t = 0; t < TILES; t++) {
+                __builtin_prefetch(next + t * ahead.stride, 0, 2);
+                add_step(sums[t], size, &a, k, b + t * TILE_PANELS * stride, stride);
+            }
+        }
+    }
+    UNROLL for (int64_t t = 0; t < TILES; t++)
+        store_results(block, size, 0, t * TILE_COLUMNS, sums[t]);
+}
+
 static void multiply_block(const kiln_gemm_block *block) {
+    if (HAS_SHORT_STEPS && block->rows == 1 && block->columns == KILN_STRIP) {
+        multiply_row(block);
+        return;
+    }
     /* Tiles are evened out, because a very low one cannot keep the multipliers busy. */
     const int64_t tiles = (block->rows + TILE_ROWS - 1) / TILE_ROWS;
     int64_t height = TILE_ROWS;
