@@ -123,3 +123,19 @@ def test_interpolated_integers_keep_their_type(mode, antialias, dtype, device):
     limits = np.iinfo(dtype)
     want = np.clip(np.float64(want), limits.min, limits.max)
     np.testing.assert_allclose(got, want, atol=0.501)
+
+
+def test_a_power_of_float16_keeps_its_whole_exponent(device):
+    feeds = {"x": np.float16([-1, -1, 2]), "n": np.int64([4097, 4098, 3])}
+    engine = tensorkiln.build(make_model([node("Pow", "x n", "y")], feeds, "y"), device=device)
+    np.testing.assert_array_equal(engine.run(feeds)["y"], np.float16([-1, 1, 8]), strict=True)
+
+
+@pytest.mark.parametrize(
+    "drawing",
+    [node("Dropout", "x half yes", "y", seed=1), node("RandomUniformLike", "x", "y", seed=1.0)],
+)
+def test_a_seed_is_said_to_have_no_effect(drawing):
+    weights = {"half": np.float32(0.5), "yes": np.bool_(True)}
+    with pytest.warns(UserWarning, match="its seed has no effect"):
+        tensorkiln.build(make_model([drawing], {"x": X}, "y", weights), device="cpu")

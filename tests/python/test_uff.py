@@ -40,6 +40,7 @@ def layers(x):
     yield tf.cast(tf.argmax(x, 2, tf.int32), tf.float32)
     yield tf.math.rsqrt(tf.square(x) + 1) ** 3 / tf.maximum(tf.nn.leaky_relu(x, 0.1), 0.5)
     yield tf.transpose(x, [0, 3, 1, 2])[:, 1, ::-2, 1:-1]
+    yield tf.concat([x[:, -20::-1], x[:, -9::-1], x[:, -3:1:-2]], 1)
     yield tf.squeeze(tf.reduce_mean(tf.stack([x, tf.nn.selu(x)], 1), [2, 3], keepdims=True), [2])
     yield tf.concat(
         [tf.expand_dims(flat, 1), tf.gather(tf.expand_dims(flat, 1), [0, 0], axis=1)], 1

@@ -103,5 +103,7 @@ const kiln_onnx_graph *kiln_onnx_graph_attr(const kiln_onnx_call *c, const char 
                                             int input_count, int output_count);
 /* An int64 vector that is an input in newer opsets and an attribute in older. NULL if absent. */
 kiln_value *kiln_onnx_vector(const kiln_onnx_call *c, int index, const char *attribute);
+/* For a node that draws random numbers: says that its seed, if it has one, has no effect. */
+void kiln_onnx_note_seed(const kiln_onnx_call *c, kiln_onnx_attribute_kind kind);
 
 #endif

@@ -138,10 +138,17 @@ static const char *write_strided_slice(kiln_uff_writer *w) {
         }
         const char *end = UFF_OP(w, "Gather", bounds[1], place);
         bool rises = steps.at[axis] > 0;
-        if (kiln_uff_int(w->node, "begin_mask", 0) >> axis & 1)
-            begin = UFF_VECTOR(w, rises ? 0 : -1);
+        bool has_begin = !(kiln_uff_int(w->node, "begin_mask", 0) >> axis & 1);
+        if (!has_begin) begin = UFF_VECTOR(w, rises ? 0 : -1);
         if (kiln_uff_int(w->node, "end_mask", 0) >> axis & 1) {
             end = UFF_VECTOR(w, rises ? INT64_MAX : INT64_MIN);
+        }
+        if (!rises && has_begin) {
+            /* Backwards from before the first element, TensorFlow gives none, and ONNX that one. */
+            const char *size = UFF_OP(w, "Gather", UFF_OP(w, "Shape", x), place);
+            const char *is_before =
+                UFF_OP(w, "Less", UFF_OP(w, "Add", begin, size), UFF_VECTOR(w, 0));
+            end = UFF_OP(w, "Where", is_before, UFF_VECTOR(w, 0), end);
         }
         x = UFF_OP(w, "Slice", x, begin, end, place, UFF_VECTOR(w, steps.at[axis]));
     }

@@ -108,6 +108,7 @@ static kiln_value *import_dropout(kiln_onnx_call *c) {
     }
     kiln_value *ratio = input(c, 1) ? input(c, 1) : kiln_emit_scalar(b, KILN_F32, 0.5);
     ratio = as_scalar(b, where(b, input(c, 2), as_float32(b, ratio), 0));
+    kiln_onnx_note_seed(c, KILN_ONNX_INT);
     kiln_value *noise = KILN_EMIT(b, &kiln_op_random, NULL, kiln_emit_shape(b, x));
     kiln_value *kept = at_most(b, ratio, noise);
     set_output(c, 1, kept);

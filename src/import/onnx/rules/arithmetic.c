@@ -46,6 +46,12 @@ static kiln_value *import_pow(kiln_onnx_call *c) {
     kiln_value *x = input(c, 0), *y = second_operand(c);
     bool has_fractions = kiln_is_integer(x->type.dtype) && kiln_is_float(y->type.dtype);
     kiln_value *base = has_fractions ? kiln_emit_cast(b, x, KILN_F64) : x;
+    /* Sixteen bits would round a great odd exponent to an even one. */
+    double exponent;
+    bool is_held = y->type.dtype == x->type.dtype ||
+                   (kiln_constant_scalar(y, &exponent) && fabs(exponent) <= 256);
+    if (!is_held && (x->type.dtype == KILN_F16 || x->type.dtype == KILN_BF16))
+        base = as_float32(b, x);
     return cast_like(b, kiln_emit_binary(b, KILN_FN_POW, base, cast_like(b, y, base)), x);
 }
 

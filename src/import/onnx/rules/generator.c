@@ -76,20 +76,20 @@ static kiln_value *import_one_hot(kiln_onnx_call *c) {
     return kiln_emit_select(b, is_hot, element(b, values, 0, 1), off);
 }
 
-static void note_seed(const kiln_onnx_call *c) {
-    if (!kiln_onnx_attr(c, "seed", KILN_ONNX_FLOAT)) return;
+void kiln_onnx_note_seed(const kiln_onnx_call *c, kiln_onnx_attribute_kind kind) {
+    if (!kiln_onnx_attr(c, "seed", kind)) return;
     kiln_logf(&c->scope->importer->request->log, KILN_LOG_NOTICE,
               "node '%s' (%s): its seed has no effect; the numbers differ from run to run",
               c->node->name, c->node->op);
 }
 
 static kiln_value *uniform(const kiln_onnx_call *c, kiln_value *shape) {
-    note_seed(c);
+    kiln_onnx_note_seed(c, KILN_ONNX_FLOAT);
     return KILN_EMIT(c->b, &kiln_op_random, NULL, shape);
 }
 
 static kiln_value *normal(const kiln_onnx_call *c, kiln_value *shape) {
-    note_seed(c);
+    kiln_onnx_note_seed(c, KILN_ONNX_FLOAT);
     return kiln_emit_normal(c->b, shape);
 }
 
