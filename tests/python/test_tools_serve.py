@@ -209,5 +209,5 @@ def check_drain(server):
     wait_until(lambda: fetch(server.url, "/v2/health/ready")[0] != 200)
     time.sleep(1)
     status, text = reply_of(finish())
-    assert status == 200
+    assert status == 200, text
     assert_sums(np.float32(json.loads(text)["outputs"][0]["data"]).reshape(2, 8), [3, 4])

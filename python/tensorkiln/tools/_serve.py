@@ -25,6 +25,8 @@ from ._command import Parser, positive, say
 
 _APPLICATION = "kiln"
 _DRAIN_SECONDS = 60
+# A request that has begun may wait in the proxy for its body, and needs its route after that.
+_ROUTING_SECONDS = 0.5
 # Ray lets this many more requests reach a replica than its queue holds, so that the replica
 # answers health checks, and words its own refusals, while it is full.
 _SPARE_REQUESTS = 64
@@ -147,6 +149,7 @@ def main(arguments: list[str]) -> int:
             _start(options, paths, workers, undo)
         except RuntimeError as error:
             raise KilnError(f"the server did not start: {error}") from None
+        undo.callback(time.sleep, _ROUTING_SECONDS)
         undo.callback(say, "finishing the requests in progress")
         undo.callback(signal.signal, signal.SIGTERM, signal.SIG_IGN)
         while True:
