@@ -58,7 +58,7 @@ test: test-build $(call packages,test)
 # Here a missing GPU is a failure, not a skip.
 test-gpu: test-build $(call packages,test) $(call packages,cuda)
 	export KILN_REQUIRE_GPU=1 && $(ctest) -R gpu
-	$(pytest) -m on_device --device cuda
+	$(pytest) -m on_device --device=cuda
 
 # The sanitizers' tests and the fuzz targets share one build.
 sanitized = BUILD=$(BUILD)-asan CC=clang \
