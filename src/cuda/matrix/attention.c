@@ -96,6 +96,11 @@ bool kiln_attention_is_swizzled(int64_t depth) {
     return depth == 32 || depth == 64;
 }
 
+static int mask_kind(const kiln_step *step) {
+    if (!step->inputs[3]) return NO_MASK;
+    return kiln_dim_is(step->node->inputs[3]->type.dims[2], 1) ? MASK_OF_KEYS : MASK_OF_PAIRS;
+}
+
 static bool lay_out(const kiln_cuda_target *target, const kiln_step *step, kiln_variant variant,
                     layout *out) {
     if (variant.tile >= KILN_COUNT_OF(tiles)) return false;
@@ -114,8 +119,8 @@ static bool lay_out(const kiln_cuda_target *target, const kiln_step *step, kiln_
          !kiln_attention_is_swizzled(value_depth))) {
         return false;
     }
-    int64_t registers =
-        (t->uses_wgmma ? 44 : 60) + t->slabs * (key_depth / 4 + value_depth / 2 + KEYS / 2 + 4);
+    int64_t spare = t->uses_wgmma && mask_kind(step) != MASK_OF_PAIRS ? 44 : 60;
+    int64_t registers = spare + t->slabs * (key_depth / 4 + value_depth / 2 + KEYS / 2 + 4);
     out->resident_blocks = kiln_max(1, kiln_min(2048 / t->warps / registers, 4));
     return out->shared_bytes <= target->shared_per_block && out->blocks <= INT32_MAX &&
            (registers <= 255 || t->slabs == 1);
@@ -137,13 +142,11 @@ void kiln_attention_write(const kiln_step *step, int warps, int slabs, bool uses
                           kiln_text *out) {
     const kiln_attention_attrs *attrs = step->node->attrs;
     const kiln_slot *mask = step->inputs[3];
-    const kiln_dim *mask_dims = mask ? step->node->inputs[3]->type.dims : NULL;
-    int kind = !mask ? NO_MASK : kiln_dim_is(mask_dims[2], 1) ? MASK_OF_KEYS : MASK_OF_PAIRS;
     bool spans_keys = mask && dims_of(mask)[3] == dims_of(step->inputs[1])[1];
     KILN_DEFINE(out, {"WARPS", warps}, {"SLABS", slabs}, {"USES_WGMMA", uses_wgmma},
                 {"KEY_DEPTH", dims_of(step->inputs[0])[3]},
                 {"VALUE_DEPTH", dims_of(step->inputs[2])[3]}, {"IS_CAUSAL", attrs->causal},
-                {"MASK", kind}, {"MASK_SPANS_KEYS", spans_keys});
+                {"MASK", mask_kind(step)}, {"MASK_SPANS_KEYS", spans_keys});
     kiln_define_element(out, step->outputs[0]->view.dtype);
     kiln_define_type(out, "mask_type", mask ? mask->view.dtype : KILN_BOOL);
     if (uses_wgmma) {

@@ -123,10 +123,14 @@ static bool lay_out(const kiln_cuda_target *target, const problem *p, kiln_varia
     out->shared_bytes = out->tile.stages * (t->rows + t->columns) * t->line_bytes;
 
     int loads = (t->rows / out->input_run + t->columns / out->weight_run) * out->depth;
+    /* A transposed input passes through the registers too. */
+    int most_loads = out->is_tracked && !out->copies_alone     ? 8
+                     : product->transposes_input && sums >= 64 ? 24
+                                                               : 32;
     return out->shared_bytes + 16 * (t->rows + 1) <= target->shared_per_block &&
            out->tiles <= INT32_MAX && out->steps < INT32_MAX / MAX_SPLIT &&
            sums <= (uses_tensor_cores && out->copies_alone && out->is_tracked ? 128 : 64) &&
-           loads <= (out->is_tracked && !out->copies_alone ? 8 : 32) * threads_of(t) &&
+           loads <= most_loads * threads_of(t) &&
            (variant.split == 1 || (sums <= 64 && variant.split <= out->steps));
 }
 
