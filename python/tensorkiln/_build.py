@@ -178,7 +178,7 @@ def _import_options(
     for what, value in (("shapes", shapes), ("constants", constants)):
         if value and not isinstance(value, Mapping):
             raise TypeError(f"{what} must be a dict keyed by input name, not {value!r}")
-    options = _native.Options("kiln_build_options")
+    options = _native.Options(lib.kiln_build)
     options.set_texts(
         outputs=outputs,
         cuts=cuts,

@@ -200,7 +200,7 @@ def load(
         drop_gpu_code: Ignores the file's GPU code and compiles it again, which needs NVRTC.
         private_copy: Reads the file into memory, so that it may be overwritten.
     """
-    options = _native.Options("kiln_engine_options")
+    options = _native.Options(lib.kiln_engine_open)
     options.set_text(device=device, kernels=kernels)
     options.set_count("threads", threads)
     options.struct.skip_weight_check = bool(skip_weight_check)
@@ -220,7 +220,7 @@ def open_engine(
     from_path: Any,
     from_memory: Any,
 ) -> Engine:
-    out = ffi.new("kiln_engine **")
+    out = _native.new_argument(from_path, 2)
     if isinstance(source, (bytes, bytearray, memoryview)):
         with ffi.from_buffer(source) as data:
             error = from_memory(data, len(data), options.struct, out)

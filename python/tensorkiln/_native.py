@@ -82,7 +82,7 @@ def c_string(value: str, what: str) -> Any:
         raise TypeError(f"{what} must be a str, not {type(value).__name__}")
     if "\0" in value:
         raise _errors.ArgumentError(f"{what} {value!r} has a NUL character")
-    return ffi.new("char[]", value.encode("utf-8", "surrogateescape"))
+    return ffi.from_buffer(value.encode("utf-8", "surrogateescape") + b"\0")
 
 
 def c_path(path: str | os.PathLike[str]) -> Any:
@@ -131,12 +131,18 @@ def description(describe: Any, *arguments: Any) -> str:
         lib.kiln_description_free(out[0])
 
 
+def new_argument(function: Any, index: int) -> Any:
+    """What a parameter points to. Parsing its type's name would take longer than opening does."""
+    return ffi.new(ffi.typeof(function).args[index])
+
+
 class Options:
     """A kiln_build_options or kiln_engine_options, and the memory that its fields point to."""
 
-    def __init__(self, struct_name: str) -> None:
-        self.struct = ffi.new(f"{struct_name} *")
-        self.struct.struct_size = ffi.sizeof(struct_name)
+    def __init__(self, function: Any) -> None:
+        """`function` is kiln_build or kiln_engine_open."""
+        self.struct = new_argument(function, 1)
+        self.struct.struct_size = ffi.sizeof(self.struct[0])
         self.struct.log = _log_callback
         self._owned: list[Any] = []
 

@@ -139,7 +139,7 @@ class _Build:
             if config.get_flag(flag) and flag not in _HONOURED_FLAGS:
                 config._no_effect(str(flag))
         self.lowering = Lowering(network, is_final=True)
-        self.options = _native.Options("kiln_build_options")
+        self.options = _native.Options(lib.kiln_build)
         self.memory = Arguments()
         self.predates_int64 = predates_int64
         self.rules: dict[str, str] = {}  # By layer, its precision.

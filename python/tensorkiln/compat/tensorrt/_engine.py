@@ -40,7 +40,7 @@ class Runtime(Reporter):
 
     @logs_failure(None)
     def deserialize_cuda_engine(self, serialized_engine: Any) -> ICudaEngine | None:
-        options, out = _native.Options("kiln_engine_options"), ffi.new("kiln_engine **")
+        options, out = _native.Options(lib.kiln_engine_open), ffi.new("kiln_engine **")
         options.set_text(device=_device.current())
         with ffi.from_buffer(serialized_engine) as data:
             self._check(lib.kiln_engine_open_memory(data, len(data), options.struct, out))
