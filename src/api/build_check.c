@@ -64,10 +64,12 @@ static kiln_error *run(const check *c, kiln_executor *executor, kiln_argument *i
 
 static kiln_error *run_batch(check *c, kiln_executor *executor) {
     uint64_t bytes = 0;
+    kiln_map ranges = {0};
+    KILN_TRY(kiln_index_ranges(c->single, &c->arena, &ranges));
     for (size_t i = 0; i < c->batched->inputs.count; i++) {
+        const kiln_type *type = &c->single->main->params.at[i]->type;
         kiln_view *view = &c->inputs[i].view;
-        view->dtype = c->single->main->params.at[i]->type.dtype;
-        view->shape = kiln_sample_shape(c->single, i, KILN_AT_BEST);
+        *view = (kiln_view){type->dtype, kiln_sample_shape(&ranges, type, KILN_AT_BEST)};
         if (is_rebatched(c, i)) view->shape.dims[0] = SAMPLE_COUNT;
         bytes += kiln_shape_is_valid(&view->shape) ? kiln_view_size(view) : KILN_MAX_ELEMENTS;
         if (bytes > c->most_memory) return kiln_errorf(KILN_LIMIT_EXCEEDED, "too large");

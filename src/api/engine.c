@@ -41,19 +41,17 @@ kiln_target kiln_target_of(const kiln_backend *backend) {
     return (kiln_target){.computes_fp16 = backend->has_device_memory, .packing = backend->packing};
 }
 
-/* `hints` is NULL for an output. */
 static kiln_error *describe_port(kiln_engine *engine, const kiln_graph_port *named,
-                                 const kiln_type *type, const kiln_map *hints, kiln_port *out) {
+                                 const kiln_type *type, bool is_input, kiln_port *out) {
     int64_t *shape = KILN_NEW(&engine->arena, int64_t, 2 * (size_t)type->rank);
     if (!shape) return kiln_out_of_memory();
     int64_t *tuned = shape + type->rank;
     for (int i = 0; i < type->rank; i++) {
         tuned[i] = shape[i] = kiln_dim_is_constant(type->dims[i]) ? type->dims[i].value : -1;
-        const kiln_size_range *hint = hints ? kiln_find_hint(hints, type->dims[i]) : NULL;
-        if (hint) tuned[i] = hint->best;
+        if (is_input) tuned[i] = kiln_tuning_range(&engine->ranges, 0, type->dims[i]).best;
     }
     *out = (kiln_port){named->name, shape, tuned, type->rank, type->dtype};
-    kiln_map *by_name = hints ? &engine->inputs_by_name : &engine->outputs_by_name;
+    kiln_map *by_name = is_input ? &engine->inputs_by_name : &engine->outputs_by_name;
     void **entry = kiln_map_entry(&engine->arena, by_name, out->name, strlen(out->name));
     if (!entry) return kiln_out_of_memory();
     if (!*entry) *entry = out;
@@ -65,15 +63,14 @@ static kiln_error *describe_ports(kiln_engine *engine) {
     engine->inputs = KILN_NEW(&engine->arena, kiln_port, graph->inputs.count);
     engine->outputs = KILN_NEW(&engine->arena, kiln_port, graph->outputs.count);
     if (!engine->inputs || !engine->outputs) return kiln_out_of_memory();
-    kiln_map hints = {0};
-    KILN_TRY(kiln_index_hints(graph, &engine->arena, &hints));
+    KILN_TRY(kiln_index_ranges(graph, &engine->arena, &engine->ranges));
     for (size_t i = 0; i < graph->inputs.count; i++) {
-        KILN_TRY(describe_port(engine, &graph->inputs.at[i], &graph->main->params.at[i]->type,
-                               &hints, &engine->inputs[i]));
+        KILN_TRY(describe_port(engine, &graph->inputs.at[i], &graph->main->params.at[i]->type, true,
+                               &engine->inputs[i]));
     }
     for (size_t i = 0; i < graph->outputs.count; i++) {
         KILN_TRY(describe_port(engine, &graph->outputs.at[i], &graph->main->last->inputs[i]->type,
-                               NULL, &engine->outputs[i]));
+                               false, &engine->outputs[i]));
     }
     return NULL;
 }
@@ -202,7 +199,7 @@ bool kiln_engine_profile(const kiln_engine *engine, size_t profile, size_t input
     const kiln_graph *graph = engine->contents.graph;
     const kiln_type *type = &graph->main->params.at[input]->type;
     for (int axis = 0; axis < type->rank; axis++) {
-        kiln_size_range range = kiln_tuning_range(graph, profile, type->dims[axis]);
+        kiln_size_range range = kiln_tuning_range(&engine->ranges, profile, type->dims[axis]);
         out_min[axis] = range.min;
         out_best[axis] = range.best;
         out_max[axis] = range.max;

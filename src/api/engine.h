@@ -28,6 +28,7 @@ struct kiln_engine {
     char device_name[24];
     kiln_port *inputs, *outputs;
     kiln_map inputs_by_name, outputs_by_name;
+    kiln_map ranges;     /* See kiln_index_ranges(). */
     kiln_text own_cache; /* What `contents.cache` points to, if this process compiled it. */
     kiln_text calibration_cache;
     kiln_text own_recipe; /* What `contents.recipe` points to, if this process built it. */
