@@ -107,6 +107,7 @@ static void multiply_rows(const kiln_cpu_layer_run *run, const kiln_cpu_part *pa
     const kiln_cpu_layer *layer = run->layer;
     const kiln_cpu_target target = kiln_cpu_bind_target(job, &layer->epilogue, run->y, thread);
     const int64_t segments = layer->encoded_pitch ? 1 : layer->segments;
+    const bool are_listed = found_by(run, thread)->are_listed;
     kiln_cpu_product product = {
         .kernels = job->machine->kernels,
         .a = kiln_cpu_private(job, thread,
@@ -117,11 +118,11 @@ static void multiply_rows(const kiln_cpu_layer_run *run, const kiln_cpu_part *pa
         .columns = part->columns,
         .target = &target,
         .buffer = kiln_cpu_private(job, thread, layer->buffer),
-        .multiplier = layer->multiplier,
+        .multiplier = are_listed ? NULL : layer->multiplier,
         .a_dtype = job->inputs[0].dtype,
         .has_b_cached = is_band};
     run->place(job, part->product, &product);
-    if (found_by(run, thread)->are_listed) {
+    if (are_listed) {
         kiln_cpu_multiply_listed(job, &layer->sparse, &product, thread);
     } else {
         kiln_cpu_multiply(&product);

@@ -56,6 +56,7 @@ kiln_lookahead kiln_cpu_look_at(const kiln_cpu_product *p, int64_t column, int64
 
 static bool reads_in_place(const kiln_cpu_product *p, int64_t column) {
     if (p->multiplier) return p->b.packing == p->multiplier->weights_in_place;
+    if (kiln_is_byte(p->a_dtype)) return true;
     return p->b.packing == KILN_PACKING_PANEL16 && p->b.dtype == KILN_F32 &&
            column % KILN_PANEL == 0;
 }
@@ -85,6 +86,14 @@ const void *kiln_cpu_panels_of(const kiln_cpu_product *p, kiln_range columns, ki
     return p->buffer;
 }
 
+void kiln_cpu_find_results(const kiln_cpu_product *p, int64_t column, kiln_cpu_results *out) {
+    const kiln_cpu_target *target = p->target;
+    const bool of_bytes = kiln_is_byte(p->a_dtype);
+    out->sums = of_bytes ? NULL : target->sums + p->rows.first * target->pitch + column;
+    out->finish = kiln_cpu_finish_at(target, p->rows.first, column);
+    if (of_bytes) out->rescaling = kiln_cpu_rescaling_at(target, p->rows.first, column);
+}
+
 static void multiply_slab(const kiln_cpu_product *p, const slab *s, kiln_range columns,
                           kiln_gemm_block *block) {
     block->a = p->a + s->segments.first * block->a_stride;
@@ -97,21 +106,16 @@ static void multiply_slab(const kiln_cpu_product *p, const slab *s, kiln_range c
 }
 
 static void multiply_strip(const kiln_cpu_product *p, slabs cut, kiln_range columns) {
-    const kiln_cpu_target *target = p->target;
-    const kiln_finish whole = kiln_cpu_finish_at(target, p->rows.first, columns.first);
-
+    kiln_cpu_results to;
+    kiln_cpu_find_results(p, columns.first, &to);
+    const kiln_finish whole = to.finish;
     kiln_gemm_block block = {.a_stride = p->rows.end - p->rows.first,
-                             .c_pitch = target->pitch,
+                             .c = to.sums,
+                             .c_pitch = p->target->pitch,
                              .rows = p->rows.end - p->rows.first,
                              .columns = columns.end - columns.first,
+                             .rescaling = &to.rescaling,
                              .a_dtype = p->a_dtype};
-    kiln_rescaling rescaling;
-    if (kiln_is_byte(p->a_dtype)) {
-        rescaling = kiln_cpu_rescaling_at(target, p->rows.first, columns.first);
-        block.rescaling = &rescaling;
-    } else {
-        block.c = target->sums + p->rows.first * target->pitch + columns.first;
-    }
     const int panels = (int)kiln_ceil_div(block.columns, KILN_PANEL);
     const int64_t count = cut.across * cut.along;
     slab next = slab_at(p, cut, 0);
@@ -129,7 +133,7 @@ static void multiply_strip(const kiln_cpu_product *p, slabs cut, kiln_range colu
                 kiln_cpu_look_at(p, is_last ? columns.end : columns.first, next.start, panels);
         multiply_slab(p, &current, columns, &block);
     }
-    kiln_cpu_complete(target, p->rows, columns);
+    kiln_cpu_complete(p->target, p->rows, columns);
 }
 
 void kiln_cpu_multiply(const kiln_cpu_product *product) {

@@ -17,7 +17,7 @@ typedef struct kiln_cpu_product {
     const kiln_cpu_target *target;
     void *buffer; /* See kiln_cpu_reserve_buffer(). */
     /* If it is set, `a` is its words, `depth` counts those, and `a_dtype` is what they were made
-     * from. */
+     * from. Without it, b's depth counts elements, and bytes are read as they are stored. */
     const kiln_multiplier *multiplier;
     kiln_dtype a_dtype;
     bool has_b_cached; /* As the thread has just used it for other rows. */
@@ -32,6 +32,15 @@ static inline kiln_range kiln_cpu_strip_at(const kiln_cpu_product *p, int64_t co
     const kiln_range strip = kiln_cpu_share(p->columns.end - first, KILN_PANEL, count, index);
     return (kiln_range){first + strip.first, first + strip.end};
 }
+
+/* Where the results go from a column on: `sums` and `finish` for floats, `rescaling` for bytes. */
+typedef struct kiln_cpu_results {
+    float *sums;
+    kiln_finish finish;
+    kiln_rescaling rescaling;
+} kiln_cpu_results;
+
+void kiln_cpu_find_results(const kiln_cpu_product *p, int64_t column, kiln_cpu_results *out);
 
 /* A part of b as the kernels take it: where it is stored, or else in the product's buffer. */
 const void *kiln_cpu_panels_of(const kiln_cpu_product *p, kiln_range columns, kiln_range words,

@@ -121,20 +121,16 @@ bool kiln_cpu_list_rows(const kiln_cpu_job *job, const kiln_cpu_sparse *sparse,
 
 static void multiply_strip(const kiln_cpu_sparse *sparse, const kiln_cpu_product *p,
                            kiln_sparse_block block, const int64_t *totals, kiln_range columns) {
-    const kiln_cpu_target *target = p->target;
     alignas(KILN_ALIGNMENT) float starts[KILN_STRIP] = {0};
-    kiln_rescaling rescaling;
+    kiln_cpu_results to;
+    kiln_cpu_find_results(p, columns.first, &to);
     block.columns = columns.end - columns.first;
     block.starts = starts;
-    if (kiln_is_byte(p->a_dtype)) {
-        rescaling = kiln_cpu_rescaling_at(target, p->rows.first, columns.first);
-        block.rescaling = &rescaling;
-    } else {
-        block.c = target->sums + p->rows.first * target->pitch + columns.first;
-        block.finish = kiln_cpu_finish_at(target, p->rows.first, columns.first);
-        if (block.finish.bias)
-            memcpy(starts, block.finish.bias, (size_t)block.columns * sizeof(float));
-    }
+    block.c = to.sums;
+    block.finish = to.finish;
+    block.rescaling = &to.rescaling;
+    if (to.sums && to.finish.bias)
+        memcpy(starts, to.finish.bias, (size_t)block.columns * sizeof(float));
     const int panels = (int)kiln_ceil_div(block.columns, KILN_PANEL);
     for (int64_t i = 0, count = slab_count(sparse); i < count; i++) {
         const kiln_range slab = slab_at(sparse, i);
@@ -149,24 +145,19 @@ static void multiply_strip(const kiln_cpu_sparse *sparse, const kiln_cpu_product
         sparse->multiplier->gemm(&block);
         block.a = next_slab(sparse, block.a, totals[i], block.rows);
     }
-    kiln_cpu_complete(target, p->rows, columns);
+    kiln_cpu_complete(p->target, p->rows, columns);
 }
 
 void kiln_cpu_multiply_listed(const kiln_cpu_job *job, const kiln_cpu_sparse *sparse,
-                              const kiln_cpu_product *product, int thread) {
-    /* These kernels count single bytes, not words, and read them where they are stored. */
-    static const kiln_multiplier as_stored = {.word_length = 1,
-                                              .weights_in_place = KILN_PACKING_WORDS16};
-    kiln_cpu_product p = *product;
-    if (p.multiplier) p.multiplier = &as_stored;
+                              const kiln_cpu_product *p, int thread) {
     const kiln_sparse_block block = {.a = lists_of(job, sparse, thread),
                                      .partial = kiln_cpu_private(job, thread, sparse->partial),
-                                     .c_pitch = p.target->pitch,
-                                     .rows = p.rows.end - p.rows.first};
-    const int64_t strips = kiln_ceil_div(p.columns.end - p.columns.first,
+                                     .c_pitch = p->target->pitch,
+                                     .rows = p->rows.end - p->rows.first};
+    const int64_t strips = kiln_ceil_div(p->columns.end - p->columns.first,
                                          (int64_t)sparse->multiplier->panels * KILN_PANEL);
     for (int64_t i = 0; i < strips; i++) {
-        multiply_strip(sparse, &p, block, kiln_cpu_private(job, thread, sparse->totals),
-                       kiln_cpu_strip_at(&p, strips, i));
+        multiply_strip(sparse, p, block, kiln_cpu_private(job, thread, sparse->totals),
+                       kiln_cpu_strip_at(p, strips, i));
     }
 }

@@ -29,8 +29,8 @@ double kiln_cpu_sparse_cost(const kiln_cpu_sparse *sparse, int64_t rows, double 
 bool kiln_cpu_list_rows(const kiln_cpu_job *job, const kiln_cpu_sparse *sparse,
                         const kiln_row_runs *rows, int thread);
 
-/* As kiln_cpu_multiply(), for the rows that the thread listed last. */
+/* As kiln_cpu_multiply(), for the rows that the thread listed last. `p` has no multiplier. */
 void kiln_cpu_multiply_listed(const kiln_cpu_job *job, const kiln_cpu_sparse *sparse,
-                              const kiln_cpu_product *product, int thread);
+                              const kiln_cpu_product *p, int thread);
 
 #endif
