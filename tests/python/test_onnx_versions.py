@@ -139,3 +139,19 @@ def test_a_seed_is_said_to_have_no_effect(drawing):
     weights = {"half": np.float32(0.5), "yes": np.bool_(True)}
     with pytest.warns(UserWarning, match="its seed has no effect"):
         tensorkiln.build(make_model([drawing], {"x": X}, "y", weights), device="cpu")
+
+
+@pytest.mark.parametrize("follows_convolution", [False, True])
+def test_a_batch_norm_of_float16_keeps_its_digits_far_from_zero(follows_convolution, device):
+    x = np.float16(1000 + 2 * random(2, 8, 5, 5))
+    mean, variance = np.float16(1000 + random(8)), np.float16(np.abs(random(8, seed=1)) + 1)
+    scale, bias = np.float16(random(8, seed=2)), np.float16(random(8, seed=3))
+    weights = {"scale": scale, "bias": bias, "mean": mean, "variance": variance}
+    nodes = [node("BatchNormalization", "x scale bias mean variance", "y")]
+    if follows_convolution:
+        weights["same"] = np.eye(8, dtype=np.float16)[:, :, None, None]
+        nodes.insert(0, node("Conv", "x same", "copy"))
+        nodes[1].input[0] = "copy"
+    got = tensorkiln.build(make_model(nodes, {"x": x}, "y", weights), device=device).run(x)["y"]
+    want = (np.float64(x).transpose(0, 2, 3, 1) - mean) / np.sqrt(np.float64(variance) + 1e-5)
+    np.testing.assert_allclose(got.transpose(0, 2, 3, 1), want * scale + bias, 1e-3, 1e-3)

@@ -52,8 +52,9 @@ static kiln_value *import_batch_norm(kiln_onnx_call *c) {
     kiln_value *scale = divide(b, kiln_emit_cast(b, input(c, 1), wide), deviation);
     kiln_value *offset = mul(b, kiln_emit_cast(b, m.mean, wide), scale);
     kiln_value *shift = sub(b, kiln_emit_cast(b, input(c, 2), wide), offset);
-    kiln_value *y = mul(b, x, per_channel(b, cast_like(b, scale, x), x));
-    return add(b, y, per_channel(b, cast_like(b, shift, x), x));
+    /* The two terms cancel where the mean is large, so neither may be rounded to 16 bits. */
+    kiln_value *y = mul(b, kiln_emit_cast(b, x, wide), per_channel(b, scale, x));
+    return cast_like(b, add(b, y, per_channel(b, shift, x)), x);
 }
 
 static kiln_value *import_instance_norm(kiln_onnx_call *c) {
