@@ -54,6 +54,33 @@ static void test_a_wrong_layer_spoils_only_its_own_tensors(void) {
     kiln_network_destroy(network);
 }
 
+static void *refuse(void *requests, kiln_memory kind, size_t size, size_t alignment) {
+    CHECK(kind == KILN_MEMORY_HOST && size && alignment);
+    ++*(int *)requests;
+    return NULL;
+}
+
+static void release_nothing(void *requests, kiln_memory kind, void *memory) {
+    CHECK(!requests && !kind && !memory);
+}
+
+static void check_refit_keeps_the_allocator(const char *file, size_t size, const kiln_tensor *w) {
+    int requests = 0;
+    kiln_engine_options options = {sizeof options, .allocate = refuse, .release = release_nothing,
+                                   .allocator_user = &requests};
+    kiln_engine *opened, *refitted;
+    kiln_context *context;
+    CHECK_OK(kiln_engine_open_memory(file, size, &options, &opened));
+    CHECK_OK(kiln_engine_refit(opened, w, 1, &refitted));
+    CHECK_OK(kiln_context_create(refitted, &context));
+    kiln_tensor x = {"x", (float[]){1, 2}, (int64_t[]){1, 2}, 2, KILN_F32};
+    CHECK_FAILS(kiln_context_run(context, NULL, &x, 1), "the allocator");
+    CHECK(requests);
+    kiln_context_destroy(context);
+    kiln_engine_release(refitted);
+    kiln_engine_release(opened);
+}
+
 static void test_profiles_and_weights_survive_a_file_and_a_refit(void) {
     kiln_network *network = define();
     kiln_strings second = NAMES("x=16..32..64x2");
@@ -75,6 +102,7 @@ static void test_profiles_and_weights_survive_a_file_and_a_refit(void) {
     kiln_tensor w = {"w", (float[]){-1, 2}, pair, 1, KILN_F32};
     CHECK_OK(kiln_engine_refit(opened, &w, 1, &refitted));
     check_result(opened, 10, 430);
+    check_refit_keeps_the_allocator(file, size, &w);
     kiln_engine_release(opened);
     check_result(refitted, -1, 5);
     int64_t min[2], best[2], max[2];

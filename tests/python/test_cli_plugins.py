@@ -38,7 +38,10 @@ def test_the_registry_gives_loaded_plugins(library, device):
     assert registry.load_library(str(library))
     field = trt.PluginField("scale", np.float32([3]), trt.PluginFieldType.FLOAT32)
     creator = registry.get_plugin_creator("ScaledSquare", "1")
-    plugin = creator.create_plugin("square", trt.PluginFieldCollection([field]))
+    named_as_arguments = [trt.PluginField(name, np.float32([1])) for name in ("op", "count")]
+    plugin = creator.create_plugin(
+        "square", trt.PluginFieldCollection([field, *named_as_arguments])
+    )
     t.expect(t.add_plugin_v2([t.input(x)], plugin), 3 * x * x)
     t.expect(t.add_plugin_v3([t.input(2 * x)], [], plugin), 12 * x * x)
     t.check()

@@ -63,3 +63,18 @@ def test_verify_finds_a_wrong_weight(kiln, tmp_path):
     assert result["reference"] == "TensorFlow"
     assert "net/second/Conv2D" in result["layer"]["sources"]
     kiln(*shlex.split(result["layer"]["reproducer"])[1:])
+
+
+def test_verify_takes_one_signature(kiln, tmp_path):
+    with tf.Session(graph=tf.Graph()) as session:
+        x = tf.placeholder(tf.float32, [2], "x")
+        signatures = {
+            name: tf.saved_model.predict_signature_def({"x": x}, {"y": x * factor})
+            for name, factor in [("double", 2), ("triple", 3)]
+        }
+        builder = tf.saved_model.Builder(str(tmp_path / "model"))
+        builder.add_meta_graph_and_variables(session, ["serve"], signatures)
+        builder.save()
+    words = "verify", tmp_path / "model", "--signature", "triple"
+    assert "agree" in kiln(*words).stdout
+    assert "more than once" in kiln(*words, "--signature", "double", status=2).stderr

@@ -86,6 +86,17 @@ def test_given_inputs_and_constants(kiln, device, tmp_path):
     kiln("verify", path, "--const", "count=3", "--input", tmp_path / "x.npy", "--device", device)
 
 
+def test_large_integers_must_be_equal(kiln, device, tmp_path):
+    def adding(offset):
+        model = make_model([node("Add", "x k", "y")], {"x": np.int64([0])}, "y", {"k": [offset]})
+        return save(model, tmp_path / f"{offset}.onnx")
+
+    kiln("build", adding(2**60), "-o", tmp_path / "engine", "--device", device)
+    kiln("verify", adding(2**60), tmp_path / "engine")
+    text = kiln("verify", adding(2**60 + 1), tmp_path / "engine", status=1).stdout
+    assert "1 of 1 values differ" in text
+
+
 def test_mistakes(kiln, tmp_path):
     path = save(convnet(), tmp_path / "net.onnx")
     assert "did you mean --tolerance?" in kiln("verify", path, "--tolerence=1", status=2).stderr

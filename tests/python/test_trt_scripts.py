@@ -502,3 +502,16 @@ def test_no_setting_is_passed_over_in_silence():
             owner.broadcast_across_batch = True
     with pytest.raises(ValueError, match="no profile 1"):
         context.active_optimization_profile = 1
+
+
+def test_a_profile_is_said_to_have_no_effect_on_an_implicit_batch():
+    log = Log()
+    builder = trt.Builder(log)
+    network, config = builder.create_network(), builder.create_builder_config()
+    add_classifier(network, network.add_input("data", trt.float32, (3, 8, 8)))
+    builder.max_batch_size = 4
+    profile = builder.create_optimization_profile()
+    profile.set_shape("data", *[(3, 8, 8)] * 3)
+    config.add_optimization_profile(profile)
+    assert builder.build_engine(network, config).max_batch_size == 4
+    assert any("a profile has no effect with an implicit batch" in text for text in log.warnings)

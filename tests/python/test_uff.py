@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from unittest import mock
 
 import numpy as np
@@ -291,3 +292,21 @@ def test_a_replaced_input_stays_a_control_input():
     graph = v1.GraphDef(node=[*nodes, gs.create_node("y", "Relu", inputs=["x", "^z"])])
     model = uff.from_tensorflow(graph, ["y"], input_node=["z,other,float32,1,2"])
     assert [port.name for port in tensorkiln.build(model, device="cpu").inputs] == ["x"]
+
+
+def test_a_config_s_search_path_ends_with_it(tmp_path):
+    config = tmp_path / "config.py"
+    config.write_text("import sys\nsys.path.insert(0, 'mine')\ndef preprocess(graph): pass\n")
+    nodes = gs.create_node("x", "Placeholder", shape=[1]), gs.create_node("y", "Relu", inputs=["x"])
+    before = list(sys.path)
+    uff.from_tensorflow(v1.GraphDef(node=nodes), ["y"], preprocessor=str(config))
+    assert sys.path == before
+
+
+def test_a_graph_s_file_is_replaced_and_never_rewritten(tmp_path):
+    path, graph = tmp_path / "graph.pb", v1.GraphDef(node=[gs.create_node("x", "Placeholder")])
+    path.write_bytes(b"old")
+    with path.open("rb") as reader:
+        gs.StaticGraph(graph).write(str(path))
+        assert reader.read() == b"old"
+    assert v1.GraphDef.FromString(path.read_bytes()) == graph
