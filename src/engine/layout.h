@@ -5,14 +5,15 @@
 #include <stdint.h>
 
 /* A transfer that strips the high bit or converts line ends changes these bytes. */
-#define KILN_FILE_MAGIC "\x89KILN\r\n\x1a"
+#define KILN_FILE_MAGIC                                                                            \
+    { 0x89, 'K', 'I', 'L', 'N', '\r', '\n', 0x1a }
 
 enum { KILN_FILE_VERSION = 1, KILN_SECTION_VERSION = 1, KILN_SECTION_REQUIRED = 1 };
 /* Weights of up to this many bytes hold the shapes that opening reads, so opening checks them. */
 enum { KILN_LARGEST_SMALL_WEIGHT = 512 };
 
 typedef struct kiln_file_prefix {
-    char magic[8];
+    uint8_t magic[8];
     uint32_t version;
     uint32_t section_count;
     uint64_t file_size;

@@ -39,10 +39,12 @@ kiln_error *kiln_refuse_tensorrt_engine(kiln_bytes file) {
                        "Kiln engine from the ONNX or TensorFlow model that it came from");
 }
 
+static const uint8_t magic[] = KILN_FILE_MAGIC;
+
 bool kiln_engine_file_has_magic(kiln_bytes file) {
     enum { UNALTERED_BY_TEXT_TRANSFERS = 5 };
     return file.size >= UNALTERED_BY_TEXT_TRANSFERS &&
-           !memcmp(file.data, KILN_FILE_MAGIC, UNALTERED_BY_TEXT_TRANSFERS);
+           !memcmp(file.data, magic, UNALTERED_BY_TEXT_TRANSFERS);
 }
 
 static kiln_error *read_prefix(kiln_bytes file, kiln_file_prefix *prefix) {
@@ -56,7 +58,7 @@ static kiln_error *read_prefix(kiln_bytes file, kiln_file_prefix *prefix) {
         return kiln_errorf(KILN_INVALID_ENGINE, "the engine is cut short" WAY_OUT);
     }
     memcpy(prefix, file.data, sizeof *prefix);
-    if (memcmp(prefix->magic, KILN_FILE_MAGIC, sizeof prefix->magic) != 0) {
+    if (memcmp(prefix->magic, magic, sizeof prefix->magic) != 0) {
         return kiln_errorf(KILN_INVALID_ENGINE,
                            "the engine's line ends were converted; copy it again in binary mode");
     }

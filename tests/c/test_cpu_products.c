@@ -85,6 +85,15 @@ static kiln_value *emit_square_conv(trial *t, kiln_value *x, int64_t outputs, in
     return emit_product(t, &kiln_op_conv, &attrs, &attrs.epilogue, x, filter, false);
 }
 
+static void test_narrow_groups(void) {
+    trial t = begin_trial(2e-5);
+    const int64_t group = ONE_OF(4, 8), groups = between(2, 7);
+    kiln_value *x =
+        pitched_input(&t, SHAPE(between(1, 2), between(3, 6), between(3, 40), groups * group));
+    finish_trial(
+        &t, pitched_output(&t, emit_square_conv(&t, x, groups * group, 3, between(1, 2), groups)));
+}
+
 static void test_winograd(void) {
     trial t = begin_trial(1e-4);
     const bool is_wide = one_in(3);
@@ -291,6 +300,7 @@ int main(int argc, char **argv) {
     repeat(test_conv, 100, argv);
     repeat(test_grouped, 40, argv);
     repeat(test_depthwise, 150, argv);
+    repeat(test_narrow_groups, 40, argv);
     repeat(test_conv_transpose, 60, argv);
     repeat(test_winograd, 20, argv);
     repeat(test_deep_conv, 6, argv);

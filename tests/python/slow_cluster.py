@@ -146,17 +146,20 @@ def test_a_private_ray_with_large_bodies_and_a_killed_replica(engine, tmp_path, 
         assert not select.select([web_proxy], [], [], 0)[0], "Ray called the web proxy"
 
 
-def test_predictor_in_map_batches(cluster, engine):
+def test_predictor_in_map_batches(cluster, engine, tmp_path):
+    import pyarrow.parquet
     import ray.data
 
     ray.init(cluster.address, _node_ip_address=LOOPBACK)
     rows = [{"key": key, "ids": np.arange(key % 3 + 1) + key} for key in range(50)]
-    for argument in (engine, load(engine, threads=1)):
-        results = ray.data.from_items(rows, override_num_blocks=2).map_batches(
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "tokens.parquet")
+    for name, argument in [("shared", engine), ("pickled", load(engine, threads=1))]:
+        ray.data.read_parquet(str(tmp_path / "tokens.parquet")).map_batches(
             Predictor,
             fn_constructor_args=[argument],
             batch_size=8,
             compute=ray.data.ActorPoolStrategy(size=1),
-        )
+        ).write_parquet(str(tmp_path / name))
+        results = ray.data.read_parquet(str(tmp_path / name))
         for got, row in zip(results.sort("key").take_all(), rows, strict=True):
             assert_sums(got["sums"], row["ids"])

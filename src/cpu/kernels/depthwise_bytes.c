@@ -44,6 +44,9 @@ void KILN_KERNEL(depthwise_bytes)(const kiln_window_line *line, kiln_dtype dtype
         {unsigned_3_by_1, unsigned_3_by_2, unsigned_5_by_1, unsigned_any},
         {signed_3_by_1, signed_3_by_2, signed_5_by_1, signed_any}};
     const filter f = {*line, *rescaling, weights, panel_stride, dtype, group};
-    const int window = slides(&f, 3, 1) ? 0 : slides(&f, 3, 2) ? 1 : slides(&f, 5, 1) ? 2 : 3;
+    const int window = slides(&f, 3, 1, 1)   ? 0
+                       : slides(&f, 3, 2, 1) ? 1
+                       : slides(&f, 5, 1, 1) ? 2
+                                             : 3;
     filters[dtype == KILN_I8][window](&f);
 }

@@ -48,61 +48,48 @@ INLINE vec load_input(const filter *f, int64_t index, int64_t count) {
     return to_floats(load_bytes(f->dtype, (const uint8_t *)f->line.x + index, count));
 }
 
+/* Each lane gets member `m` of its own group. */
+INLINE vec member_of_group(const filter *f, vec x, int m) {
+    if (f->group == 1) return x;
+    const ivec members = (lane_numbers() & -f->group) + m;
+#if defined(KILN_FAMILY_AVX2)
+    /* A shuffle within the halves of a vector is cheaper. */
+    if (__builtin_constant_p(f->group) && f->group < LANES)
+        return _mm256_permutevar_ps(x, (__m256i)members);
+#endif
+    return permute(x, members);
+}
+
+/* Floats whose group fills a vector need no shuffle. */
+INLINE vec load_member(const filter *f, int64_t index, int64_t count, int m) {
+    if (__builtin_constant_p(f->group) && f->group == LANES && f->dtype == KILN_F32)
+        return splat(((const float *)f->line.x)[index + m]);
+    return member_of_group(f, load_input(f, index, count), m);
+}
+
 /* For a constant kernel and stride: each input is loaded once and feeds every sum that needs it. */
 INLINE void add_sliding(const filter *f, span at, const float *weights, vec *sums) {
     const int kernel = f->kernel, columns = (SPAN - 1) * f->stride + kernel;
-    const int64_t start = first_column(f, at.pixel), pitch = f->line.x_pitch;
+    const int64_t start = first_column(f, at.pixel), pitch = f->line.x_pitch,
+                  tap_stride = (int64_t)f->group * KILN_PANEL;
     int64_t first = start * pitch + at.channel;
     for (int64_t i = f->line.lines; i > 0; i--, first += f->line.line_pitch) {
-        vec taps[WIDEST_KERNEL];
-        UNROLL for (int k = 0; k < kernel; k++, weights += KILN_PANEL) taps[k] = load(weights);
-        UNROLL for (int c = 0; c < columns; c++) {
-            const bool is_inside = at.is_whole && c >= kernel / 2 && c < columns - kernel / 2;
-            const vec pixel = !is_inside && is_padding(f, start + c)
-                                  ? splat(0)
-                                  : load_input(f, first + c * pitch, at.count);
-            UNROLL for (int p = 0; p < SPAN; p++) {
-                const int k = c - p * f->stride;
-                if (k >= 0 && k < kernel) sums[p] = multiply_add(pixel, taps[k], sums[p]);
+        for (int m = 0; m < f->group; m++, weights += KILN_PANEL) {
+            vec taps[WIDEST_KERNEL];
+            UNROLL for (int k = 0; k < kernel; k++) taps[k] = load(weights + k * tap_stride);
+            UNROLL for (int c = 0; c < columns; c++) {
+                const bool is_inside = at.is_whole && c >= kernel / 2 && c < columns - kernel / 2;
+                const vec pixel = !is_inside && is_padding(f, start + c)
+                                      ? splat(0)
+                                      : load_member(f, first + c * pitch, at.count, m);
+                UNROLL for (int p = 0; p < SPAN; p++) {
+                    const int k = c - p * f->stride;
+                    if (k >= 0 && k < kernel) sums[p] = multiply_add(pixel, taps[k], sums[p]);
+                }
             }
         }
+        weights += (kernel - 1) * tap_stride;
     }
-}
-
-/* Floats whose groups fill a vector need no shuffle. With 16 lanes, such a group is a product. */
-INLINE bool has_whole_groups(const filter *f) {
-    return (int)LANES < KILN_PANEL && f->dtype == KILN_F32 && f->group == LANES;
-}
-
-INLINE void add_whole_groups(const filter *f, span at, const float *weights, vec *sums) {
-    static const float zeroes[LANES];
-    const kiln_window_line *line = &f->line;
-    const float *x = (const float *)line->x + at.channel;
-    for (int64_t i = 0; i < line->lines; i++) {
-        for (int64_t k = 0; k < line->kernel; k++) {
-            const float *pixels[SPAN];
-            UNROLL for (int p = 0; p < SPAN; p++) {
-                const int64_t column = first_column(f, at.pixel + p) + k * line->dilation;
-                pixels[p] = !at.is_whole && is_padding(f, column)
-                                ? zeroes
-                                : x + i * line->line_pitch + column * line->x_pitch;
-            }
-            for (int m = 0; m < LANES; m++, weights += KILN_PANEL) {
-                UNROLL for (int p = 0; p < SPAN; p++) sums[p] =
-                    multiply_add(splat(pixels[p][m]), load(weights), sums[p]);
-            }
-        }
-    }
-}
-
-/* Lane i is x[member[i]], which is in its own group. */
-INLINE vec member_of_group(const filter *f, vec x, ivec member) {
-#if defined(KILN_FAMILY_AVX2)
-    /* Narrower groups lie within one half of the vector, where a shuffle is cheaper. */
-    if (f->dtype == KILN_F32) return _mm256_permutevar_ps(x, (__m256i)member);
-#endif
-    (void)f;
-    return permute(x, member);
 }
 
 /* For any window. Each lane takes its group's inputs one after another. */
@@ -117,12 +104,9 @@ INLINE void add_tap_by_tap(const filter *f, span at, const float *weights, vec *
                                 ? splat(0)
                                 : load_input(f, first + column * line->x_pitch, at.count);
             }
-            ivec member = lane_numbers() & -f->group;
-            for (int m = 0; m < f->group; m++, member += 1, weights += KILN_PANEL) {
-                UNROLL for (int p = 0; p < SPAN; p++) {
-                    vec input = f->group == 1 ? pixels[p] : member_of_group(f, pixels[p], member);
-                    sums[p] = multiply_add(input, load(weights), sums[p]);
-                }
+            for (int m = 0; m < f->group; m++, weights += KILN_PANEL) {
+                UNROLL for (int p = 0; p < SPAN; p++) sums[p] =
+                    multiply_add(member_of_group(f, pixels[p], m), load(weights), sums[p]);
             }
         }
     }
@@ -136,8 +120,6 @@ INLINE void filter_span(const filter *f, span at) {
     UNROLL for (int p = 0; p < SPAN; p++) sums[p] = first;
     if (f->kernel) {
         add_sliding(f, at, weights, sums);
-    } else if (has_whole_groups(f)) {
-        add_whole_groups(f, at, weights, sums);
     } else {
         add_tap_by_tap(f, at, weights, sums);
     }
@@ -171,11 +153,11 @@ INLINE void filter_line(filter f, kiln_dtype dtype, int kernel, int stride, int 
 /* A function for each, so that each has the registers to itself. */
 #define DEFINE_FILTER(name, dtype, kernel, stride, group)                                          \
     static __attribute__((noinline)) void name(const filter *f) {                                  \
-        filter_line(*f, dtype, kernel, stride, group);                                             \
+        if ((group) <= LANES) filter_line(*f, dtype, kernel, stride, group);                       \
     }
 
-INLINE bool slides(const filter *f, int kernel, int stride) {
-    return f->group == 1 && f->line.dilation == 1 && f->line.kernel == kernel &&
+INLINE bool slides(const filter *f, int kernel, int stride, int group) {
+    return f->group == group && f->line.dilation == 1 && f->line.kernel == kernel &&
            f->line.stride == stride;
 }
 
