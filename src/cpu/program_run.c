@@ -14,8 +14,7 @@ static float sign_of(float x) {
 
 /* Functions that are too rare in models to have vector code. So is POW. */
 static float (*const by_element[KILN_FN_COUNT])(float) = {
-    [KILN_FN_SIGN] = sign_of, [KILN_FN_EXPM1] = expm1f, [KILN_FN_LOG] = logf,
-    [KILN_FN_LOG1P] = log1pf, [KILN_FN_SIN] = sinf,     [KILN_FN_COS] = cosf,
+    [KILN_FN_SIGN] = sign_of, [KILN_FN_EXPM1] = expm1f, [KILN_FN_LOG1P] = log1pf,
     [KILN_FN_TAN] = tanf,     [KILN_FN_ATAN] = atanf,   [KILN_FN_ERFC] = erfcf};
 
 #define LIST_FUNCTION(name, arity) [KILN_FN_##name] = true,

@@ -31,6 +31,12 @@ static void test_functions(void) {
         test_function(fn, 4);
         test_function(fn, 100);
     }
+    for (int limit = 1000; limit <= 100000; limit *= 10) {
+        test_function(KILN_FN_SIN, limit);
+        test_function(KILN_FN_COS, limit);
+    }
+    test_function(KILN_FN_LOG, 2e-38);
+    test_function(KILN_FN_LOG, FLT_MAX);
 }
 
 static kiln_shape random_shape(int least_rank) {

@@ -1,7 +1,9 @@
 /* Elementary functions on vectors. Each is within a few units in the last place, or 1e-7 absolute
- * where it decays to 0, and passes NaN on. The polynomials are minimax fits. */
+ * where it decays to 0, and passes NaN on. Polynomials in decimals are minimax fits. */
 #ifndef KILN_CPU_KERNELS_FUNCTIONS_H
 #define KILN_CPU_KERNELS_FUNCTIONS_H
+
+#include <float.h>
 
 #include "cpu/kernels/vector.h"
 
@@ -99,11 +101,64 @@ INLINE vec vec_hard_swish(vec x) {
     return x * at_most(at_least(gate, splat(0)), splat(1));
 }
 
-/* max(x, 0) + log(1 + e), where e = exp(-|x|) and log(1 + e) = 2 atanh(e / (2 + e)). */
-INLINE vec vec_softplus(vec x) {
+/* term + log(1 + e), for e from -0.5 to 1, as 2 atanh(e / (2 + e)). */
+INLINE vec plus_log1p(vec term, vec e) {
     static const float series[] = {2.0F / 13, 2.0F / 11, 2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3, 2};
-    vec e = exp_of_small(-magnitude(x)), s = e / (e + 2);
-    return multiply_add(s, polynomial(s * s, series, 7), at_least(x, splat(0)));
+    const vec s = e / (e + 2);
+    return multiply_add(s, polynomial(s * s, series, 7), term);
+}
+
+INLINE vec vec_softplus(vec x) {
+    return plus_log1p(at_least(x, splat(0)), exp_of_small(-magnitude(x)));
+}
+
+/* Leaves the lanes of a mask, which are rare, to the C library. */
+INLINE vec but_for_lanes(vec result, ivec mask, float (*function)(float), vec x) {
+    uint64_t pairs[LANES / 2], any = 0;
+    memcpy(pairs, &mask, sizeof mask);
+    UNROLL for (int i = 0; i < LANES / 2; i++) any |= pairs[i];
+    if (__builtin_expect(!any, true)) return result;
+    vec mended = result;
+    for (int i = 0; i < LANES; i++) {
+        if (mask[i]) mended[i] = function(x[i]);
+    }
+    return mended;
+}
+
+INLINE vec vec_log(vec x) {
+    enum { ROOT_OF_HALF = 0x3f3504f3, FRACTION_BITS = 23 };
+    const ivec exponent = ((ivec)magnitude(x) - ROOT_OF_HALF) >> FRACTION_BITS;
+    const vec fraction = (vec)((uvec)magnitude(x) - ((uvec)exponent << FRACTION_BITS));
+    const vec result = plus_log1p(to_floats(exponent) * 0.693147181F, fraction - 1);
+    const ivec is_usual = ((x >= FLT_MIN) & (x <= FLT_MAX)) | (x == 0);
+    return but_for_lanes(choose(x == 0, splat(-INFINITY), result), ~is_usual, logf, x);
+}
+
+/* sin(x + quarters * pi / 2), for x from 0 to WIDEST_ANGLE. Up to there, the products with the
+ * first two parts of pi / 2 are exact. */
+enum { WIDEST_ANGLE = 8192 };
+INLINE vec turned_sine(vec x, unsigned quarters) {
+    static const float parts[] = {1.5703125F, 4.83751297e-4F, 7.54978995e-8F};
+    static const float odd[] = {1.0F / 362880, -1.0F / 5040, 1.0F / 120, -1.0F / 6};
+    static const float even[] = {1.0F / 40320, -1.0F / 720, 1.0F / 24, -0.5F, 1};
+    const vec rounded = multiply_add(x, splat(0.636619772F), splat(0x1.8p23F)),
+              n = rounded - 0x1.8p23F;
+    UNROLL for (int i = 0; i < 3; i++) x = multiply_add(n, splat(-parts[i]), x);
+    const uvec quadrant = (uvec)rounded + quarters;
+    const vec square = x * x, sine = multiply_add(x * square, polynomial(square, odd, 4), x);
+    const vec value = choose((quadrant & 1) == 0, sine, polynomial(square, even, 5));
+    return (vec)((uvec)value ^ (quadrant >> 1 << 31));
+}
+
+INLINE vec vec_sin(vec x) {
+    const vec size = magnitude(x);
+    const vec result = (vec)((ivec)turned_sine(size, 0) ^ ((ivec)x & INT32_MIN));
+    return but_for_lanes(result, size > (float)WIDEST_ANGLE, sinf, x);
+}
+
+INLINE vec vec_cos(vec x) {
+    const vec size = magnitude(x);
+    return but_for_lanes(turned_sine(size, 1), size > (float)WIDEST_ANGLE, cosf, x);
 }
 
 #endif

@@ -197,7 +197,7 @@ typedef struct kiln_map_block {
     X(IS_NAN, 1) X(IS_INF, 1) X(ADD, 2) X(SUB, 2) X(MUL, 2) \
     X(DIV, 2) X(MIN, 2) X(MAX, 2) X(PRELU, 2) X(EQUAL, 2) \
     X(NOT_EQUAL, 2) X(LESS, 2) X(LESS_EQUAL, 2) X(SELECT, 3) X(CLAMP, 3) \
-    X(SATURATE, 2)
+    X(SATURATE, 2) X(LOG, 1) X(SIN, 1) X(COS, 1)
 // clang-format on
 typedef void kiln_map_fn(kiln_fn fn, const kiln_map_block *block);
 

@@ -16,6 +16,9 @@ INLINE vec apply(kiln_fn fn, vec a, vec b, vec c) {
     case KILN_FN_SQRT: return square_root(a);
     case KILN_FN_RSQRT: return splat(1) / square_root(a);
     case KILN_FN_EXP: return vec_exp(a);
+    case KILN_FN_LOG: return vec_log(a);
+    case KILN_FN_SIN: return vec_sin(a);
+    case KILN_FN_COS: return vec_cos(a);
     case KILN_FN_TANH: return vec_tanh(a);
     case KILN_FN_ERF: return vec_erf(a);
     case KILN_FN_RELU: return at_least(a, splat(0));
