@@ -4,6 +4,8 @@
 #ifndef KILN_CPU_EPILOGUE_H
 #define KILN_CPU_EPILOGUE_H
 
+#include <math.h>
+
 #include "cpu/program.h"
 
 /* For kiln_cpu_operator: the weights and the bias have no pitch. */
@@ -63,7 +65,15 @@ static inline kiln_finish kiln_cpu_finish_at(const kiln_cpu_target *target, int6
     return finish;
 }
 
-/* Likewise, for at most KILN_CPU_MOST_ROWS rows and KILN_STRIP columns. */
+/* For one of several passes that add to the sums at `y`. */
+static inline kiln_finish kiln_cpu_finish_of_pass(kiln_finish whole, const float *y, int64_t pitch,
+                                                  bool is_first, bool is_last) {
+    return (kiln_finish){is_first ? whole.bias : NULL, is_first ? whole.residual : y,
+                         is_first ? whole.residual_pitch : pitch, is_last ? whole.low : -INFINITY,
+                         is_last ? whole.high : INFINITY};
+}
+
+/* As kiln_cpu_finish_at(), for at most KILN_CPU_MOST_ROWS rows and KILN_STRIP columns. */
 kiln_rescaling kiln_cpu_rescaling_at(const kiln_cpu_target *target, int64_t row, int64_t column);
 
 /* Does the rest, for sums that a kernel has finished. */

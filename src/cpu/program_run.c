@@ -8,14 +8,9 @@
 /* In floats. With the pieces of the operands, the temporaries fit a first-level cache of 32 KiB. */
 enum { TEMPORARY_SPACE = 4096, LARGEST_PIECE = 1024 };
 
-static float sign_of(float x) {
-    return isnan(x) ? x : (float)((x > 0) - (x < 0));
-}
-
 /* Functions that are too rare in models to have vector code. So is POW. */
 static float (*const by_element[KILN_FN_COUNT])(float) = {
-    [KILN_FN_SIGN] = sign_of, [KILN_FN_EXPM1] = expm1f, [KILN_FN_LOG1P] = log1pf,
-    [KILN_FN_TAN] = tanf,     [KILN_FN_ATAN] = atanf,   [KILN_FN_ERFC] = erfcf};
+    [KILN_FN_LOG1P] = log1pf, [KILN_FN_TAN] = tanf, [KILN_FN_ATAN] = atanf, [KILN_FN_ERFC] = erfcf};
 
 #define LIST_FUNCTION(name, arity) [KILN_FN_##name] = true,
 static const bool has_vector_code[KILN_FN_COUNT] = {KILN_MAPPED_FUNCTIONS(LIST_FUNCTION)};

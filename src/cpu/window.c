@@ -52,14 +52,23 @@ int64_t kiln_cpu_most_cells_under(const kiln_cpu_axis *axis, int64_t count) {
 
 int64_t kiln_cpu_describe_line(const kiln_cpu_window *window, kiln_dtype dtype, const void *x,
                                int64_t line, kiln_window_line *out) {
-    const kiln_cpu_axis *y = &window->y;
-    const int64_t image = line / y->out, row = line % y->out;
+    const kiln_cpu_axis *y = &window->y, *z = &window->z;
+    const int64_t sheet = line / y->out, row = line % y->out;
     const int64_t line_pitch = window->x.in * window->x_pitch;
-    const kiln_range taps = kiln_cpu_taps_within(y, row, 0, y->in);
-    const int64_t first = taps.end ? kiln_cpu_cell(y, row, taps.first) : 0;
-    *out = (kiln_window_line){.x = kiln_cpu_element(dtype, x, (image * y->in + first) * line_pitch),
+    kiln_range taps = kiln_cpu_taps_within(y, row, 0, y->in), planes = {0, 1};
+    int64_t first_plane = sheet;
+    if (!kiln_cpu_is_planar(window)) {
+        planes = kiln_cpu_taps_within(z, sheet % z->out, 0, z->in);
+        if (!planes.end) taps = planes;
+        first_plane = sheet / z->out * z->in +
+                      (planes.end ? kiln_cpu_cell(z, sheet % z->out, planes.first) : 0);
+    }
+    const int64_t first = first_plane * y->in + (taps.end ? kiln_cpu_cell(y, row, taps.first) : 0);
+    *out = (kiln_window_line){.x = kiln_cpu_element(dtype, x, first * line_pitch),
                               .lines = taps.end - taps.first,
                               .line_pitch = line_pitch * y->dilation,
+                              .planes = kiln_max(planes.end - planes.first, 1),
+                              .plane_pitch = line_pitch * y->in * z->dilation,
                               .x_pitch = window->x_pitch,
                               .x_width = window->x.in,
                               .kernel = window->x.kernel,
@@ -68,5 +77,5 @@ int64_t kiln_cpu_describe_line(const kiln_cpu_window *window, kiln_dtype dtype, 
                               .front = window->x.front,
                               .y_width = window->x.out,
                               .channels = window->out_channels};
-    return taps.first;
+    return planes.first * y->kernel + taps.first;
 }

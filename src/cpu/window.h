@@ -35,8 +35,12 @@ kiln_range kiln_cpu_cells_under(const kiln_cpu_axis *axis, kiln_range out);
 /* The most that there can be under so many output cells. */
 int64_t kiln_cpu_most_cells_under(const kiln_cpu_axis *axis, int64_t count);
 
-/* Describes output line `line` of a planar window, but for `y` and `y_pitch`. Returns its first tap
- * along y that is not on padding. */
+static inline int64_t kiln_cpu_line_count(const kiln_cpu_window *window) {
+    return window->batch * window->z.out * window->y.out;
+}
+
+/* Describes output line `line`, but for `y` and `y_pitch`. It has a plane even if that has no
+ * lines. Returns the first of the window's lines of taps that is not on padding. */
 int64_t kiln_cpu_describe_line(const kiln_cpu_window *window, kiln_dtype dtype, const void *x,
                                int64_t line, kiln_window_line *out);
 

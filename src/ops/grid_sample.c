@@ -33,14 +33,10 @@ static kiln_tap tap_at(const kiln_grid_sample_attrs *attrs, int64_t size, int64_
     return source < 0 ? (kiln_tap){0, 0} : (kiln_tap){source, weight};
 }
 
-/* Returns the number of taps. `place` runs from -1 to 1 across the axis. */
+/* Returns the number of taps. */
 static int64_t find_taps(const kiln_grid_sample_attrs *attrs, int64_t size, double place,
                          bool is_double, kiln_tap *out) {
-    double shifted = is_double ? place + 1 : (float)(place + 1);
-    double position =
-        attrs->align_corners ? shifted / 2 * (double)(size - 1) : (shifted * (double)size - 1) / 2;
-    if (!is_double) position = (float)position;
-    position = fmin(fmax(position, -(double)KILN_MAX_ELEMENTS), (double)KILN_MAX_ELEMENTS);
+    const double position = kiln_grid_position(attrs, size, place, is_double);
     if (attrs->interpolation == KILN_NEAREST) {
         *out = tap_at(attrs, size, (int64_t)nearbyint(position), 1);
         return 1;

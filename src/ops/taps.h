@@ -24,6 +24,18 @@ typedef struct kiln_axis_taps {
 void kiln_add_taps(const kiln_view *x, const kiln_axis_taps *axes, int axis_count, int64_t first,
                    double weight, int64_t width, kiln_lane *sums);
 
+/* In cells, for a GridSample's `place`, which runs from -1 to 1 across the axis. It is rounded as
+ * the grid is, and fits an integer; NaN gives the least. */
+static inline double kiln_grid_position(const kiln_grid_sample_attrs *attrs, int64_t size,
+                                        double place, bool is_double) {
+    const double shifted = is_double ? place + 1 : (float)(place + 1),
+                 most = (double)KILN_MAX_ELEMENTS;
+    double position =
+        attrs->align_corners ? shifted / 2 * (double)(size - 1) : (shifted * (double)size - 1) / 2;
+    if (!is_double) position = (float)position;
+    return position > most ? most : position > -most ? position : -most;
+}
+
 /* One axis of a Resize. */
 typedef struct kiln_resize_axis {
     const kiln_resize_attrs *attrs;

@@ -130,8 +130,7 @@ static void test_resize(void) {
                                .antialias = one_in(3)};
     int64_t sizes[KILN_MAX_RANK];
     for (int axis = (int)between(1, 3); axis < 4 && (attrs.axes.count < 2 || one_in(2)); axis++) {
-        sizes[attrs.axes.count] =
-            attrs.axes.count == 2 || one_in(5) ? shape.dims[axis] : between(1, 25);
+        sizes[attrs.axes.count] = one_in(5) ? shape.dims[axis] : between(1, 25);
         attrs.axes.at[attrs.axes.count++] = axis;
     }
     kiln_value *x = one_in(3) ? input_in(&t, KILN_U8, shape, 0, 255) : pitched_input(&t, shape);
@@ -143,6 +142,35 @@ static void test_resize(void) {
     }
     finish_trial(&t, pitched_output(&t, KILN_EMIT(&t.b, &kiln_op_resize, &attrs, x,
                                                   kiln_emit_ints(&t.b, sizes, attrs.axes.count))));
+}
+
+static void test_gather_elements(void) {
+    trial t = begin_trial(0);
+    kiln_shape shape = SHAPE(size_or_empty(40), between(1, 30), ONE_OF(1, 1, 7, 30));
+    const kiln_axis_attrs attrs = {(int32_t)between(1, 2)};
+    const double size = (double)shape.dims[attrs.axis];
+    kiln_value *x = any_input(&t, shape);
+    shape.dims[attrs.axis] = size_or_empty(40);
+    if (one_in(6)) shape.dims[3 - attrs.axis] = 1;
+    kiln_value *indices = input_in(&t, one_in(2) ? KILN_I32 : KILN_I64, shape, -size, size - 1);
+    finish_trial(&t, KILN_EMIT(&t.b, &kiln_op_gather_elements, &attrs, x, indices));
+}
+
+static void test_grid_sample(void) {
+    trial t = begin_trial(2e-6);
+    const int64_t batch = size_or_empty(3);
+    const kiln_grid_sample_attrs attrs = {
+        KILN_LINEAR, one_in(2) ? KILN_BORDER_ZEROS : KILN_BORDER_EDGE, one_in(2)};
+    kiln_value *x = input(
+        &t, SHAPE(batch, between(1, 9), between(1, 9), one_in(2) ? between(1, 4) : between(5, 40)));
+    kiln_value *grid =
+        input_in(&t, KILN_F32, SHAPE(batch, size_or_empty(20), between(1, 20), 2), -1.5, 1.5);
+    if (kiln_shape_count(&t.inputs[1].view.shape)) {
+        static const float places[] = {NAN, INFINITY, -INFINITY, 1e30F, -1, 1};
+        *(float *)t.inputs[1].view.data = places[between(0, KILN_COUNT_OF(places) - 1)];
+        if (one_in(3)) *(float *)t.inputs[0].view.data = INFINITY;
+    }
+    finish_trial(&t, KILN_EMIT(&t.b, &kiln_op_grid_sample, &attrs, x, grid));
 }
 
 static void test_top_k(void) {
@@ -186,11 +214,14 @@ int main(int argc, char **argv) {
     repeat(test_nested_views, 200, argv);
     repeat(test_gather, 100, argv);
     repeat(test_resize, 150, argv);
+    repeat(test_gather_elements, 80, argv);
+    repeat(test_grid_sample, 80, argv);
     repeat(test_top_k, 20, argv);
     repeat(test_boxes, 20, argv);
     CHECK(has_run("<pitched transpose>") && has_run("<pitched expand>") &&
           has_run("<pitched slice>"));
     CHECK(has_run("<pitched pad>") && has_run("<pitched concat>") && has_run("<gather>"));
+    CHECK(has_run("<gather_elements>") && has_run("<grid_sample>"));
     CHECK(has_run("<resize>") && has_run("<split_reference>") && has_run("<nms>"));
     kiln_text_free(&kernels_seen);
     return 0;

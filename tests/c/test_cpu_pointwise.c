@@ -138,6 +138,21 @@ static void test_reduce(void) {
     finish_trial(&t, KILN_EMIT(&t.b, &kiln_op_reduce, &attrs, x));
 }
 
+static void test_arg_reduce(void) {
+    static const float values[] = {0, -0.0F, 2, -2, 3, -3, INFINITY, -INFINITY, NAN};
+    trial t = begin_trial(0);
+    kiln_shape shape = random_shape(1);
+    const kiln_arg_reduce_attrs attrs = {(int32_t)between(0, shape.rank - 1), one_in(2), one_in(2)};
+    shape.dims[attrs.axis] = kiln_max(shape.dims[attrs.axis], 1);
+    kiln_value *x = input(&t, shape);
+    const int64_t rarity = ONE_OF(1, 5, 300), kinds = between(2, KILN_COUNT_OF(values));
+    for (int64_t i = 0; i < kiln_shape_count(&shape); i++) {
+        if (between(1, rarity) == 1)
+            ((float *)t.inputs[0].view.data)[i] = values[between(0, kinds - 1)];
+    }
+    finish_trial(&t, KILN_EMIT(&t.b, &kiln_op_arg_reduce, &attrs, x));
+}
+
 static void test_softmax(void) {
     trial t = begin_trial(2e-6);
     const kiln_shape shape = random_shape(1);
@@ -167,10 +182,11 @@ int main(int argc, char **argv) {
     test_functions();
     repeat(test_program, 500, argv);
     repeat(test_reduce, 150, argv);
+    repeat(test_arg_reduce, 150, argv);
     repeat(test_softmax, 100, argv);
     repeat(test_norm, 200, argv);
     CHECK(has_run("<pitched pointwise>") && has_run("<reduce>") && has_run("<softmax>"));
-    CHECK(has_run("<row_norm>") && has_run("<column_norm>"));
+    CHECK(has_run("<row_norm>") && has_run("<column_norm>") && has_run("<arg_reduce>"));
     kiln_text_free(&kernels_seen);
     return 0;
 }

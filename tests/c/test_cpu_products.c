@@ -72,6 +72,14 @@ static void test_depthwise(void) {
     try_convolution(&kiln_op_conv, between(1, 50 / group), group, group);
 }
 
+static void test_uneven_groups(void) {
+    try_convolution(&kiln_op_conv, between(2, 20), ONE_OF(1, 1, 1, 2, 3, 8), ONE_OF(1, 2, 2, 3, 8));
+}
+
+static void test_depthwise_transpose(void) {
+    try_convolution(&kiln_op_conv_transpose, between(1, 40), 1, 1);
+}
+
 static void test_conv_transpose(void) {
     try_convolution(&kiln_op_conv_transpose, ONE_OF(1, 1, 2), size_or_empty(10), between(1, 20));
 }
@@ -168,7 +176,7 @@ static void test_deep_conv(void) {
 
 static void test_pool(void) {
     trial t = begin_trial(1e-6);
-    const int rank = (int)between(1, 2);
+    const int rank = (int)between(1, 3);
     kiln_shape x = {rank + 2, {size_or_empty(3)}};
     kiln_pool_attrs attrs = {(kiln_pool_kind)between(0, 2), {rank}, .ceil_mode = one_in(3)};
     attrs.window = random_window(rank, x.dims + 1, attrs.kernel.at);
@@ -301,6 +309,8 @@ int main(int argc, char **argv) {
     repeat(test_grouped, 40, argv);
     repeat(test_depthwise, 150, argv);
     repeat(test_narrow_groups, 40, argv);
+    repeat(test_uneven_groups, 60, argv);
+    repeat(test_depthwise_transpose, 40, argv);
     repeat(test_conv_transpose, 60, argv);
     repeat(test_winograd, 20, argv);
     repeat(test_deep_conv, 6, argv);
@@ -309,6 +319,7 @@ int main(int argc, char **argv) {
     repeat(test_pool, 100, argv);
     repeat(test_chain, 12, argv);
     repeat(test_matmul, 150, argv);
+    CHECK(has_run("<pitched uneven_groups>"));
     CHECK(has_run("<pitched conv>") && has_run("<pitched depthwise>") &&
           has_run("<pitched winograd>"));
     CHECK(has_run("<pitched conv_transpose>") && has_run("<pitched pool>") &&

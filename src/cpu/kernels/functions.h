@@ -125,6 +125,10 @@ INLINE vec but_for_lanes(vec result, ivec mask, float (*function)(float), vec x)
     return mended;
 }
 
+INLINE vec vec_expm1(vec x) {
+    return but_for_lanes(with_sign_of(magnitude(expm1_of_small(x)), x), x > 88, expm1f, x);
+}
+
 INLINE vec vec_log(vec x) {
     enum { ROOT_OF_HALF = 0x3f3504f3, FRACTION_BITS = 23 };
     const ivec exponent = ((ivec)magnitude(x) - ROOT_OF_HALF) >> FRACTION_BITS;

@@ -197,7 +197,8 @@ typedef struct kiln_map_block {
     X(IS_NAN, 1) X(IS_INF, 1) X(ADD, 2) X(SUB, 2) X(MUL, 2) \
     X(DIV, 2) X(MIN, 2) X(MAX, 2) X(PRELU, 2) X(EQUAL, 2) \
     X(NOT_EQUAL, 2) X(LESS, 2) X(LESS_EQUAL, 2) X(SELECT, 3) X(CLAMP, 3) \
-    X(SATURATE, 2) X(LOG, 1) X(SIN, 1) X(COS, 1)
+    X(SATURATE, 2) X(LOG, 1) X(SIN, 1) X(COS, 1) X(EXPM1, 1) \
+    X(SIGN, 1)
 // clang-format on
 typedef void kiln_map_fn(kiln_fn fn, const kiln_map_block *block);
 
@@ -205,9 +206,10 @@ typedef void kiln_map_fn(kiln_fn fn, const kiln_map_block *block);
 
 /* One line of the output of a window operator that keeps channels apart. */
 typedef struct kiln_window_line {
-    const void *x;      /* The first input line under the window that is not padding. */
-    int64_t lines;      /* How many such lines there are, */
-    int64_t line_pitch; /* and the distance between them. */
+    const void *x;               /* The first input line under the window that is not padding. */
+    int64_t lines;               /* How many such lines there are, */
+    int64_t line_pitch;          /* and the distance between them. */
+    int64_t planes, plane_pitch; /* Likewise. Pools take them all, and convolutions the first. */
     int64_t x_pitch, x_width;
     int64_t kernel, stride, dilation, front; /* Along the line. */
     void *y;

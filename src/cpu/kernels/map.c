@@ -10,12 +10,14 @@ INLINE vec apply(kiln_fn fn, vec a, vec b, vec c) {
     case KILN_FN_MULTIPLY_ADD: return multiply_add(a, b, c);
     case KILN_FN_NEG: return -a;
     case KILN_FN_ABS: return magnitude(a);
+    case KILN_FN_SIGN: return choose(is_nan(a), a, truth(a > 0) - truth(a < 0));
     case KILN_FN_FLOOR: return round_down(a);
     case KILN_FN_CEIL: return -round_down(-a);
     case KILN_FN_ROUND: return round_even(a);
     case KILN_FN_SQRT: return square_root(a);
     case KILN_FN_RSQRT: return splat(1) / square_root(a);
     case KILN_FN_EXP: return vec_exp(a);
+    case KILN_FN_EXPM1: return vec_expm1(a);
     case KILN_FN_LOG: return vec_log(a);
     case KILN_FN_SIN: return vec_sin(a);
     case KILN_FN_COS: return vec_cos(a);

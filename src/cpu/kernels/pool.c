@@ -9,6 +9,11 @@ typedef struct cells {
     float scale;
 } cells;
 
+#define EACH_LINE(first, line)                                                                     \
+    for (int64_t plane = 0; plane < (line)->planes; plane++)                                       \
+        for (int64_t i = 0, first = plane * (line)->plane_pitch; i < (line)->lines;                \
+             i++, (first) += (line)->line_pitch)
+
 INLINE cells cells_of(const kiln_window_line *line, int64_t pixel) {
     int64_t first = pixel * line->stride - line->front, count = line->kernel;
     for (; count > 0 && first < 0; count--) first += line->dilation;
@@ -21,8 +26,8 @@ INLINE void pool_vectors(const kiln_window_line *line, const cells *at, bool is_
                          int64_t channel, int vectors, int64_t count) {
     vec pooled[POOL_VECTORS];
     UNROLL for (int v = 0; v < vectors; v++) pooled[v] = splat(is_max ? -INFINITY : 0);
-    for (int64_t i = 0; i < line->lines; i++) {
-        const float *x = (const float *)line->x + at->x + i * line->line_pitch + channel;
+    EACH_LINE(first, line) {
+        const float *x = (const float *)line->x + at->x + first + channel;
         for (int64_t k = 0; k < at->count; k++, x += at->pitch) {
             UNROLL for (int v = 0; v < vectors; v++) {
                 vec cell = load_some(x + v * LANES, count);
@@ -65,8 +70,8 @@ INLINE void pool_bytes(const kiln_window_line *line, const cells *at, uint8_t fl
                        int count) {
     typedef uint8_t bytes __attribute__((vector_size(PIECE)));
     bytes greatest = {0}, cell = {0};
-    for (int64_t i = 0; i < line->lines; i++) {
-        const uint8_t *x = (const uint8_t *)line->x + at->x + i * line->line_pitch + channel;
+    EACH_LINE(first, line) {
+        const uint8_t *x = (const uint8_t *)line->x + at->x + first + channel;
         for (int64_t k = 0; k < at->count; k++, x += at->pitch) {
             memcpy(&cell, x, (size_t)count);
             cell ^= flip;

@@ -1,42 +1,40 @@
 /* Convolutions whose groups are so narrow that several fit one vector. */
-#include "cpu/epilogue.h"
+#include "cpu/operators/depthwise.h"
+
 #include "cpu/matrix.h"
 #include "cpu/operators/operators.h"
-#include "cpu/window.h"
 
 /* Products of bytes are summed as floats, which hold this many exactly. */
 enum { MOST_EXACT_PRODUCTS = (1 << 24) / (UINT8_MAX * -INT8_MIN) };
 
-typedef struct depthwise {
-    kiln_cpu_window window;
-    int group;
-    int64_t panel_stride;
-    int64_t channel_parts; /* More than 1 if lines are few, or the input was written by channels. */
-    kiln_cpu_epilogue epilogue;
-} depthwise;
+typedef kiln_cpu_filter depthwise;
 
-static bool prepare(kiln_cpu_job *job) {
+bool kiln_cpu_prepare_filter(kiln_cpu_job *job, const kiln_cpu_window *window, int64_t group) {
     const kiln_conv_attrs *attrs = job->attrs;
     depthwise *d = job->state;
-    d->window = kiln_cpu_window_of(job);
+    d->window = *window;
     const kiln_cpu_window *w = &d->window;
-    const int64_t group = w->in_channels / attrs->groups;
-    if (w->in_channels != w->out_channels || !kiln_cpu_is_planar(w) || group == KILN_PANEL ||
-        job->machine->kernels->lanes % group) {
-        return false;
-    }
-    const int64_t products = w->y.kernel * w->x.kernel * group;
+    if (group == KILN_PANEL || job->machine->kernels->lanes % group) return false;
+    const int64_t products = w->z.kernel * w->y.kernel * w->x.kernel * group;
     d->group = (int)group;
     d->panel_stride = products * KILN_PANEL;
     const kiln_cpu_job *producer = kiln_cpu_producer(job->step->inputs[0]);
     const int64_t threads = job->machine->threads;
     const int64_t wanted = producer && producer->splits_channels
                                ? threads
-                               : kiln_ceil_div(2 * threads, w->batch * w->y.out);
+                               : kiln_ceil_div(2 * threads, kiln_cpu_line_count(w));
     d->channel_parts = kiln_min(wanted, kiln_ceil_div(w->out_channels, KILN_PANEL));
-    return (!kiln_is_byte(job->inputs[0].dtype) || products <= MOST_EXACT_PRODUCTS) &&
+    return (!kiln_is_byte(job->inputs[0].dtype) ||
+            (products <= MOST_EXACT_PRODUCTS && kiln_cpu_is_planar(w))) &&
            kiln_cpu_prepare_epilogue(job, &attrs->epilogue, &d->epilogue) &&
            kiln_cpu_stage_floats(job, 1, KILN_PACKING_PANEL16);
+}
+
+static bool prepare(kiln_cpu_job *job) {
+    const kiln_cpu_window w = kiln_cpu_window_of(job);
+    const int64_t groups = ((const kiln_conv_attrs *)job->attrs)->groups;
+    return w.in_channels == w.out_channels &&
+           kiln_cpu_prepare_filter(job, &w, w.in_channels / groups);
 }
 
 /* Some channels of some output lines, on one thread. */
@@ -67,7 +65,15 @@ static void filter_floats(const part *p, const kiln_cpu_target *target, int64_t 
     const float *weights = describe_line(p, p->channels, index, &line);
     line.y = target->sums + row * target->pitch + p->channels.first;
     line.y_pitch = target->pitch;
-    target->kernels->depthwise(&line, weights, d->panel_stride, d->group, &finish);
+    for (int64_t plane = 0;; line.x = (const float *)line.x + line.plane_pitch) {
+        const bool is_last = plane == line.planes - 1;
+        const kiln_finish pass =
+            kiln_cpu_finish_of_pass(finish, line.y, line.y_pitch, plane == 0, is_last);
+        target->kernels->depthwise(&line,
+                                   weights + plane++ * (d->panel_stride / d->window.z.kernel),
+                                   d->panel_stride, d->group, &pass);
+        if (is_last) break;
+    }
     kiln_cpu_complete(target, (kiln_range){row, row + line.y_width}, p->channels);
 }
 
@@ -103,26 +109,31 @@ static void run_band(const kiln_cpu_job *job, const kiln_cpu_band *band, int thr
 }
 
 static void run_units(const void *argument, kiln_range units, int thread) {
-    const kiln_cpu_job *job = argument;
+    const part *whole = argument;
+    const kiln_cpu_job *job = whole->job;
     const depthwise *d = job->state;
-    const int64_t lines = d->window.batch * d->window.y.out;
+    const int64_t lines = kiln_cpu_line_count(&d->window);
     for (int64_t unit = units.first, count; unit < units.end; unit += count) {
         const int64_t first = unit % lines;
         count = kiln_min(units.end - unit, lines - first);
         filter(&(part){
             job,
-            {job->inputs[0].data, job->outputs[0].data, first, first + count},
+            {whole->band.x, whole->band.y, first, first + count},
             kiln_cpu_share(d->window.out_channels, KILN_PANEL, d->channel_parts, unit / lines),
             thread});
     }
 }
 
-static kiln_error *run(const kiln_cpu_job *job) {
+void kiln_cpu_run_filter(const kiln_cpu_job *job, const void *x) {
     const depthwise *d = job->state;
-    const kiln_cpu_window *w = &d->window;
     const int64_t vectors = kiln_shape_count(&job->outputs[0].shape) / KILN_PANEL;
-    kiln_cpu_spread(job, run_units, job, w->batch * w->y.out * d->channel_parts,
-                    vectors * (w->y.kernel * w->x.kernel * d->group + 6));
+    kiln_cpu_spread(job, run_units, &(part){job, {x, job->outputs[0].data}},
+                    kiln_cpu_line_count(&d->window) * d->channel_parts,
+                    vectors * (d->panel_stride / KILN_PANEL + 6));
+}
+
+static kiln_error *run(const kiln_cpu_job *job) {
+    kiln_cpu_run_filter(job, job->inputs[0].data);
     return NULL;
 }
 

@@ -4,13 +4,17 @@
 
 #include "cpu/job.h"
 
-extern const kiln_cpu_operator kiln_cpu_conv, kiln_cpu_winograd, kiln_cpu_depthwise;
-extern const kiln_cpu_operator kiln_cpu_conv_transpose, kiln_cpu_pool, kiln_cpu_resize;
+extern const kiln_cpu_operator kiln_cpu_conv, kiln_cpu_winograd, kiln_cpu_depthwise,
+    kiln_cpu_uneven_groups;
+extern const kiln_cpu_operator kiln_cpu_conv_transpose, kiln_cpu_pool, kiln_cpu_resize,
+    kiln_cpu_grid_sample;
 extern const kiln_cpu_operator kiln_cpu_matmul, kiln_cpu_attention, kiln_cpu_rnn;
-extern const kiln_cpu_operator kiln_cpu_pointwise, kiln_cpu_reduce, kiln_cpu_softmax;
+extern const kiln_cpu_operator kiln_cpu_pointwise, kiln_cpu_reduce, kiln_cpu_arg_reduce,
+    kiln_cpu_softmax;
 extern const kiln_cpu_operator kiln_cpu_row_norm, kiln_cpu_column_norm;
 extern const kiln_cpu_operator kiln_cpu_transpose, kiln_cpu_expand, kiln_cpu_concat;
-extern const kiln_cpu_operator kiln_cpu_slice, kiln_cpu_pad, kiln_cpu_gather;
+extern const kiln_cpu_operator kiln_cpu_slice, kiln_cpu_pad, kiln_cpu_gather,
+    kiln_cpu_gather_elements;
 extern const kiln_cpu_operator kiln_cpu_reference, kiln_cpu_split_reference, kiln_cpu_nms,
     kiln_cpu_detect;
 

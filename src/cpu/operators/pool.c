@@ -1,4 +1,4 @@
-/* Pool, over one or two spatial axes. */
+/* Pool. */
 #include "cpu/operators/operators.h"
 #include "cpu/window.h"
 
@@ -13,7 +13,7 @@ static bool prepare(kiln_cpu_job *job) {
     p->scales = kiln_cpu_reserve_private(job, p->window.x.out, sizeof(float));
     const kiln_dtype dtype = job->inputs[0].dtype;
     const bool is_max = ((const kiln_pool_attrs *)job->attrs)->kind == KILN_POOL_MAX;
-    return (dtype == KILN_F32 || (kiln_is_byte(dtype) && is_max)) && kiln_cpu_is_planar(&p->window);
+    return dtype == KILN_F32 || (kiln_is_byte(dtype) && is_max);
 }
 
 /* One over the number of cells that count towards an average, along one axis. */
@@ -37,8 +37,10 @@ static void run_band(const kiln_cpu_job *job, const kiln_cpu_band *band, int thr
         line.y_pitch = kiln_cpu_pitch(job->step->outputs[0]);
         line.y = kiln_cpu_element(dtype, band->y, index * w->x.out * line.y_pitch);
         if (dtype == KILN_F32) {
-            job->machine->kernels->pool(&line, scales,
-                                        share_of_cell(kind, &w->y, index % w->y.out));
+            job->machine->kernels->pool(
+                &line, scales,
+                share_of_cell(kind, &w->y, index % w->y.out) *
+                    share_of_cell(kind, &w->z, index / w->y.out % w->z.out));
         } else {
             job->machine->kernels->max_pool_bytes(&line, dtype);
         }
@@ -55,8 +57,9 @@ static void run_lines(const void *argument, kiln_range lines, int thread) {
 static kiln_error *run(const kiln_cpu_job *job) {
     const kiln_cpu_window *w = &((const pool *)job->state)->window;
     const int64_t vectors = kiln_shape_count(&job->outputs[0].shape) / KILN_PANEL;
-    const int64_t cells = kiln_min(w->y.kernel, w->y.in) * kiln_min(w->x.kernel, w->x.in);
-    kiln_cpu_spread(job, run_lines, job, w->batch * w->y.out, vectors * (2 * cells + 4));
+    const int64_t cells = kiln_min(w->z.kernel, w->z.in) * kiln_min(w->y.kernel, w->y.in) *
+                          kiln_min(w->x.kernel, w->x.in);
+    kiln_cpu_spread(job, run_lines, job, kiln_cpu_line_count(w), vectors * (2 * cells + 4));
     return NULL;
 }
 

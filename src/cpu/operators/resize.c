@@ -1,8 +1,9 @@
-/* Resize to float32 along one axis or two neighbouring ones: first down, then across. */
+/* Resize to float32. Rows are blended down, along all changed axes but the last, then across. */
 #include <string.h>
 
 #include "cpu/operators/operators.h"
 #include "ops/taps.h"
+#include "ops/walk.h"
 
 /* Tables are made before a run knows that its tensors fit, and count against no limit. */
 enum { MOST_TAPS = 64, MOST_ENTRIES = 1 << 22, PIXEL_LANES = 4 };
@@ -19,8 +20,9 @@ typedef struct tap_table {
 /* The input is [outer, down, across, inner]. */
 typedef struct resize {
     int64_t outer, inner;
-    int which[2]; /* Down and across, among the attributes' axes; -1 for an axis left as it is. */
-    tap_table tables[2];
+    int first_axis, across;
+    int which[KILN_MAX_RANK]; /* Each axis among the attributes'; -1 if it is left as it is. */
+    tap_table tables[2];      /* Down and across. */
     size_t line;
 } resize;
 
@@ -31,6 +33,25 @@ static bool changes_nothing(const kiln_cpu_job *job, int which) {
            axis.attrs->coordinates != KILN_COORDINATES_TF_HALF_PIXEL_FOR_NN;
 }
 
+/* It has no attributes if it is left as it is. */
+static kiln_resize_axis axis_of(const kiln_cpu_job *job, int axis) {
+    const int which = ((const resize *)job->state)->which[axis];
+    const int64_t size = job->inputs[0].shape.dims[axis];
+    return which < 0 ? (kiln_resize_axis){NULL, size, size, .tap_count = 1}
+                     : kiln_resize_axis_of(&job->call, which);
+}
+
+/* For the axes from `first` up to `end`, as one. False if it would be too large. */
+static bool size_table(const kiln_cpu_job *job, int first, int end, tap_table *out) {
+    *out = (tap_table){kiln_shape_product(&job->inputs[0].shape, first, end),
+                       kiln_shape_product(&job->outputs[0].shape, first, end), 1};
+    for (int axis = first; axis < end; axis++) {
+        out->most *= axis_of(job, axis).tap_count;
+        if (out->most > MOST_TAPS) return false;
+    }
+    return out->out * out->most <= MOST_ENTRIES;
+}
+
 static bool prepare(kiln_cpu_job *job) {
     const kiln_resize_attrs *attrs = job->attrs;
     const kiln_shape *x = &job->inputs[0].shape;
@@ -38,56 +59,73 @@ static bool prepare(kiln_cpu_job *job) {
     if (job->outputs[0].dtype != KILN_F32 ||
         attrs->coordinates == KILN_COORDINATES_TF_CROP_AND_RESIZE)
         return false;
-    int across = -1;
-    for (int i = 0; i < attrs->axes.count; i++) {
-        if (!changes_nothing(job, i)) across = (int)kiln_max(across, attrs->axes.at[i]);
-    }
-    r->which[0] = r->which[1] = -1;
+    r->first_axis = x->rank;
+    r->across = -1;
+    for (int axis = 0; axis < x->rank; axis++) r->which[axis] = -1;
     for (int i = 0; i < attrs->axes.count; i++) {
         if (changes_nothing(job, i)) continue;
-        const kiln_resize_axis axis = kiln_resize_axis_of(&job->call, i);
-        if (attrs->axes.at[i] < across - 1 || axis.tap_count > MOST_TAPS ||
-            axis.output_size * axis.tap_count > MOST_ENTRIES)
-            return false;
-        r->which[attrs->axes.at[i] == across] = i;
+        r->which[attrs->axes.at[i]] = i;
+        r->first_axis = (int)kiln_min(r->first_axis, attrs->axes.at[i]);
+        r->across = (int)kiln_max(r->across, attrs->axes.at[i]);
     }
-    if (across < 0) return false;
-    r->outer = kiln_shape_product(x, 0, across - (r->which[0] >= 0));
-    r->inner = kiln_shape_product(x, across + 1, x->rank);
+    if (r->across < 0 || !size_table(job, r->first_axis, r->across, &r->tables[0]) ||
+        !size_table(job, r->across, r->across + 1, &r->tables[1]))
+        return false;
+    r->outer = kiln_shape_product(x, 0, r->first_axis);
+    r->inner = kiln_shape_product(x, r->across + 1, x->rank);
     r->line =
-        kiln_cpu_reserve_private(job, x->dims[across] * r->inner + PIXEL_LANES, sizeof(float));
+        kiln_cpu_reserve_private(job, x->dims[r->across] * r->inner + PIXEL_LANES, sizeof(float));
     return true;
 }
 
-static kiln_error *fill_table(const kiln_cpu_job *job, int which, kiln_arena *memory,
-                              tap_table *table) {
-    kiln_resize_axis axis = {.input_size = 1, .output_size = 1, .tap_count = 1};
-    if (which >= 0) axis = kiln_resize_axis_of(&job->call, which);
-    const size_t cells = (size_t)axis.output_size, entries = cells * (size_t)axis.tap_count;
-    *table = (tap_table){axis.input_size,
-                         axis.output_size,
-                         axis.tap_count,
-                         KILN_NEW(memory, int64_t, cells),
-                         KILN_NEW(memory, int64_t, entries),
-                         KILN_NEW(memory, float, entries)};
-    if (!table->counts || !table->cells || !table->weights) return kiln_out_of_memory();
-    kiln_tap taps[MOST_TAPS] = {{0, 1}};
-    for (int64_t cell = 0; cell < table->out; cell++) {
-        if (which >= 0) kiln_resize_taps(&axis, cell, taps);
-        for (int64_t i = 0; i < table->most; i++) {
-            if (taps[i].weight == 0) continue;
-            const int64_t entry = cell * table->most + table->counts[cell]++;
-            table->cells[entry] = taps[i].index;
-            table->weights[entry] = (float)taps[i].weight;
+/* Replaces the `count` taps along the earlier axes by their products with a cell's along `axis`. */
+static int64_t extend_taps(const kiln_resize_axis *axis, int64_t cell, kiln_tap *taps,
+                           int64_t count) {
+    kiln_tap own[MOST_TAPS], earlier[MOST_TAPS];
+    own[0] = (kiln_tap){cell, 1};
+    if (axis->attrs) kiln_resize_taps(axis, cell, own);
+    memcpy(earlier, taps, (size_t)count * sizeof *taps);
+    int64_t made = 0;
+    for (int64_t e = 0; e < count; e++) {
+        for (int64_t i = 0; i < axis->tap_count; i++) {
+            if (own[i].weight != 0)
+                taps[made++] = (kiln_tap){earlier[e].index * axis->input_size + own[i].index,
+                                          earlier[e].weight * own[i].weight};
         }
+    }
+    return made;
+}
+
+static kiln_error *fill_table(const kiln_cpu_job *job, int first, int end, kiln_arena *memory,
+                              tap_table *table) {
+    const size_t entries = (size_t)(table->out * table->most);
+    table->counts = KILN_NEW(memory, int64_t, (size_t)table->out);
+    table->cells = KILN_NEW(memory, int64_t, entries);
+    table->weights = KILN_NEW(memory, float, entries);
+    if (!table->counts || !table->cells || !table->weights) return kiln_out_of_memory();
+    kiln_resize_axis axes[KILN_MAX_RANK];
+    for (int axis = first; axis < end; axis++) axes[axis] = axis_of(job, axis);
+    int64_t place[KILN_MAX_RANK] = {0};
+    for (int64_t cell = 0; cell < table->out; cell++) {
+        kiln_tap taps[MOST_TAPS];
+        taps[0] = (kiln_tap){0, 1};
+        int64_t count = 1;
+        for (int axis = first; axis < end; axis++)
+            count = extend_taps(&axes[axis], place[axis], taps, count);
+        table->counts[cell] = count;
+        for (int64_t i = 0; i < count; i++) {
+            table->cells[cell * table->most + i] = taps[i].index;
+            table->weights[cell * table->most + i] = (float)taps[i].weight;
+        }
+        kiln_next_index(place + first, job->outputs[0].shape.dims + first, end - first);
     }
     return NULL;
 }
 
 static kiln_error *fill_tables(kiln_cpu_job *job, kiln_arena *memory) {
     resize *r = job->state;
-    KILN_TRY(fill_table(job, r->which[0], memory, &r->tables[0]));
-    return fill_table(job, r->which[1], memory, &r->tables[1]);
+    KILN_TRY(fill_table(job, r->first_axis, r->across, memory, &r->tables[0]));
+    return fill_table(job, r->across, r->across + 1, memory, &r->tables[1]);
 }
 
 static bool is_copy(const tap_table *table, int64_t cell) {
@@ -99,12 +137,6 @@ static void blend_cell(const kiln_cpu_kernels *kernels, const tap_table *table, 
                        const float *x, float *y, int64_t size) {
     const int64_t *cells = table->cells + cell * table->most, count = table->counts[cell];
     const float *weights = table->weights + cell * table->most, *sources[MOST_TAPS];
-    if (size == 1) {
-        float sum = 0;
-        for (int64_t i = 0; i < count; i++) sum += weights[i] * x[cells[i]];
-        *y = sum;
-        return;
-    }
     for (int64_t i = 0; i < count; i++) sources[i] = x + cells[i] * size;
     kernels->blend(sources, weights, count, y, size);
 }
@@ -147,6 +179,19 @@ static void blend_pixels(const tap_table *table, const float *line, float *y, in
     }
 }
 
+/* For cells of one element each, as in a channels-first image. */
+static void blend_elements(const tap_table *table, const float *line, float *restrict y) {
+    const int64_t *cells = table->cells, most = table->most;
+    const float *weights = table->weights;
+    for (int64_t cell = 0; cell < table->out; cell++, cells += most, weights += most) {
+        const int64_t count = table->counts[cell];
+        float sum = count ? weights[0] * line[cells[0]] : 0;
+        if (count > 1) sum += weights[1] * line[cells[1]];
+        for (int64_t i = 2; i < count; i++) sum += weights[i] * line[cells[i]];
+        y[cell] = sum;
+    }
+}
+
 static void blend_across(const kiln_cpu_job *job, const float *line, float *y) {
     const kiln_resize_attrs *attrs = job->attrs;
     const resize *r = job->state;
@@ -156,7 +201,8 @@ static void blend_across(const kiln_cpu_job *job, const float *line, float *y) {
                      attrs->normalises ? attrs->offset : 0);
         return;
     }
-    for (int64_t cell = 0; cell < across->out; cell++) {
+    if (r->inner == 1) blend_elements(across, line, y);
+    for (int64_t cell = 0; r->inner > 1 && cell < across->out; cell++) {
         blend_cell(job->machine->kernels, across, cell, line, y + cell * r->inner, r->inner);
     }
     for (int64_t i = 0; attrs->normalises && i < across->out * r->inner; i++) {
@@ -171,10 +217,18 @@ static void resize_lines(const void *argument, kiln_range lines, int thread) {
     const int64_t line_size = across->in * r->inner;
     float *blended = kiln_cpu_private(job, thread, r->line);
     memset(blended + line_size, 0, sizeof(pixel));
+    const int64_t size = across->out * r->inner;
+    const float *last = NULL;
     for (int64_t index = lines.first; index < lines.end; index++) {
         const float *line = blend_down(job, index / down->out * down->in * line_size,
                                        index % down->out, line_size, blended);
-        blend_across(job, line, (float *)job->outputs[0].data + index * across->out * r->inner);
+        float *y = (float *)job->outputs[0].data + index * size;
+        if (line == last && line != blended) {
+            memcpy(y, y - size, (size_t)size * sizeof *y);
+        } else {
+            blend_across(job, line, y);
+        }
+        last = line;
     }
 }
 
