@@ -19,17 +19,14 @@ static void widen(const kiln_cpu_kernels *kernels, const kiln_cpu_matrix *matrix
 /* One panel's worth of columns, which need not start where a stored panel does. */
 static void repack_panel(const kiln_cpu_kernels *kernels, const kiln_cpu_matrix *matrix,
                          int64_t column, int64_t width, kiln_range depth, float *panel) {
-    int64_t index = kiln_cpu_packed_index(matrix, column, depth.first);
-    if (column % KILN_PANEL == 0) {
-        widen(kernels, matrix, index, panel, (depth.end - depth.first) * KILN_PANEL);
-        return;
-    }
-    int64_t near = kiln_min(width, KILN_PANEL - column % KILN_PANEL);
-    int64_t far_index = kiln_cpu_packed_index(matrix, column + near, depth.first);
-    for (int64_t k = 0; k < (depth.end - depth.first) * KILN_PANEL; k += KILN_PANEL) {
-        widen(kernels, matrix, index + k, panel + k, near);
-        if (near < width) widen(kernels, matrix, far_index + k, panel + k + near, width - near);
-    }
+    const int64_t size = (depth.end - depth.first) * KILN_PANEL, lane = column % KILN_PANEL,
+                  near = KILN_PANEL - lane;
+    if (!size) return;
+    widen(kernels, matrix, kiln_cpu_packed_index(matrix, column, depth.first), panel, size - lane);
+    if (width <= near) return;
+    const int64_t far_index = kiln_cpu_packed_index(matrix, column + near, depth.first);
+    for (int64_t k = 0; k < size; k += KILN_PANEL)
+        widen(kernels, matrix, far_index + k, panel + k + near, width - near);
 }
 
 static void transpose_panel(const kiln_cpu_kernels *kernels, const kiln_cpu_matrix *matrix,

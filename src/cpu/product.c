@@ -54,11 +54,14 @@ kiln_lookahead kiln_cpu_look_at(const kiln_cpu_product *p, int64_t column, int64
                             runs, KILN_PANEL * word_length(p) * (int)kiln_dtype_size(p->b.dtype)};
 }
 
-static bool reads_in_place(const kiln_cpu_product *p, int64_t column) {
+/* A strip that starts inside a panel has to end with it. */
+static bool reads_in_place(const kiln_cpu_product *p, kiln_range columns) {
     if (p->multiplier) return p->b.packing == p->multiplier->weights_in_place;
     if (kiln_is_byte(p->a_dtype)) return true;
+    const int64_t lane = columns.first % KILN_PANEL;
     return p->b.packing == KILN_PACKING_PANEL16 && p->b.dtype == KILN_F32 &&
-           column % KILN_PANEL == 0;
+           (!lane ||
+            (lane % p->kernels->lanes == 0 && columns.end - columns.first <= KILN_PANEL - lane));
 }
 
 static void fill_buffer(const kiln_cpu_product *p, kiln_range columns, kiln_range words) {
@@ -77,7 +80,7 @@ static void fill_buffer(const kiln_cpu_product *p, kiln_range columns, kiln_rang
 
 const void *kiln_cpu_panels_of(const kiln_cpu_product *p, kiln_range columns, kiln_range words,
                                int64_t *out_stride) {
-    if (reads_in_place(p, columns.first)) {
+    if (reads_in_place(p, columns)) {
         *out_stride = panel_bytes(p) / (int64_t)sizeof(float);
         return packed_address(p, columns.first, words.first);
     }
@@ -138,9 +141,16 @@ static void multiply_strip(const kiln_cpu_product *p, slabs cut, kiln_range colu
 
 void kiln_cpu_multiply(const kiln_cpu_product *product) {
     const slabs cut = cut_depth(product);
-    const int64_t strips = kiln_ceil_div(product->columns.end - product->columns.first, KILN_STRIP);
+    kiln_range columns = product->columns;
+    const kiln_range head = {columns.first,
+                             kiln_min(kiln_cpu_whole_panels(columns.first), columns.end)};
+    if (head.first < head.end && reads_in_place(product, head)) {
+        multiply_strip(product, cut, head);
+        columns.first = head.end;
+    }
+    const int64_t strips = kiln_ceil_div(columns.end - columns.first, KILN_STRIP);
     for (int64_t i = 0; i < strips; i++)
-        multiply_strip(product, cut, kiln_cpu_strip_at(product, strips, i));
+        multiply_strip(product, cut, kiln_cpu_strip_at(columns, strips, i));
 }
 
 size_t kiln_cpu_reserve_buffer(kiln_cpu_job *job, int64_t depth, int64_t group_size) {

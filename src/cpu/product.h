@@ -25,11 +25,10 @@ typedef struct kiln_cpu_product {
 
 void kiln_cpu_multiply(const kiln_cpu_product *product);
 
-/* One of `count` nearly equal strips of the product's columns. */
-static inline kiln_range kiln_cpu_strip_at(const kiln_cpu_product *p, int64_t count,
-                                           int64_t index) {
-    const int64_t first = p->columns.first;
-    const kiln_range strip = kiln_cpu_share(p->columns.end - first, KILN_PANEL, count, index);
+/* One of `count` nearly equal strips of `columns`. */
+static inline kiln_range kiln_cpu_strip_at(kiln_range columns, int64_t count, int64_t index) {
+    const int64_t first = columns.first;
+    const kiln_range strip = kiln_cpu_share(columns.end - first, KILN_PANEL, count, index);
     return (kiln_range){first + strip.first, first + strip.end};
 }
 

@@ -158,6 +158,6 @@ void kiln_cpu_multiply_listed(const kiln_cpu_job *job, const kiln_cpu_sparse *sp
                                          (int64_t)sparse->multiplier->panels * KILN_PANEL);
     for (int64_t i = 0; i < strips; i++) {
         multiply_strip(sparse, p, block, kiln_cpu_private(job, thread, sparse->totals),
-                       kiln_cpu_strip_at(p, strips, i));
+                       kiln_cpu_strip_at(p->columns, strips, i));
     }
 }

@@ -64,7 +64,7 @@ static void test_conv(void) {
 }
 
 static void test_grouped(void) {
-    try_convolution(&kiln_op_conv, between(2, 4), between(1, 10), ONE_OF(1, 2, 5, 16, 24));
+    try_convolution(&kiln_op_conv, between(2, 4), between(1, 10), ONE_OF(1, 2, 5, 12, 16, 24, 56));
 }
 
 static void test_depthwise(void) {

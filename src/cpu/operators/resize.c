@@ -81,8 +81,7 @@ static bool prepare(kiln_cpu_job *job) {
 /* Replaces the `count` taps along the earlier axes by their products with a cell's along `axis`. */
 static int64_t extend_taps(const kiln_resize_axis *axis, int64_t cell, kiln_tap *taps,
                            int64_t count) {
-    kiln_tap own[MOST_TAPS], earlier[MOST_TAPS];
-    own[0] = (kiln_tap){cell, 1};
+    kiln_tap own[MOST_TAPS] = {{cell, 1}}, earlier[MOST_TAPS];
     if (axis->attrs) kiln_resize_taps(axis, cell, own);
     memcpy(earlier, taps, (size_t)count * sizeof *taps);
     int64_t made = 0;
