@@ -102,6 +102,15 @@ static void test_narrow_groups(void) {
         &t, pitched_output(&t, emit_square_conv(&t, x, groups * group, 3, between(1, 2), groups)));
 }
 
+static void test_grouped_winograd(void) {
+    trial t = begin_trial(1e-4);
+    const int64_t groups = between(2, 5), inputs = one_in(5) ? 70 : between(12, 30),
+                  outputs = ONE_OF(9, 16, 24, 24, 31, 56, 72);
+    kiln_value *x =
+        pitched_input(&t, SHAPE(between(1, 2), between(13, 20), between(13, 40), groups * inputs));
+    finish_trial(&t, pitched_output(&t, emit_square_conv(&t, x, groups * outputs, 3, 1, groups)));
+}
+
 static void test_winograd(void) {
     trial t = begin_trial(1e-4);
     const bool is_wide = one_in(3);
@@ -313,6 +322,7 @@ int main(int argc, char **argv) {
     repeat(test_depthwise_transpose, 40, argv);
     repeat(test_conv_transpose, 60, argv);
     repeat(test_winograd, 20, argv);
+    repeat(test_grouped_winograd, 12, argv);
     repeat(test_deep_conv, 6, argv);
     repeat(test_residual_blocks, 12, argv);
     repeat(test_sliced_batch, 2, argv);

@@ -7,6 +7,7 @@
  * all the way.
  * - Else the inputs of a round of tiles are transformed and shared. Each task takes a strip of
  *   output channels, and transforms its weights a slab at a time, just before it multiplies them.
+ *   Groups take this way. One that starts or ends inside a panel multiplies all of that panel.
  *
  * The transforms fill in zeroes, so an input with enough of those goes to the direct convolution.
  */
@@ -36,9 +37,10 @@ static int64_t slab_depth(const kiln_cpu_job *job) {
 
 typedef struct winograd {
     kiln_cpu_window window;
+    int64_t groups, depth, group_outputs; /* `depth` is a group's inputs. */
     int64_t tile_rows, tile_columns, tiles;
     bool shares_weights;
-    int64_t rounds, tile_parts, column_parts; /* The parts of one round. */
+    int64_t rounds, tile_parts, column_parts; /* The parts of one round of a group. */
     /* The layouts are [position][tile][channel], and [position][panel][depth][KILN_PANEL]. */
     int64_t input_pitch, input_stride, sum_pitch, sum_stride, weight_stride;
     size_t inputs, weights, sums, table, zeroes;
@@ -55,7 +57,7 @@ static bool is_three_by_one(const kiln_cpu_axis *axis) {
 /* From the cycles for each panel of output channels. */
 static double cost_of(const winograd *w, const kiln_multiplier *direct_multiplier) {
     const kiln_cpu_window *window = &w->window;
-    const double in = (double)window->in_channels, tiles = (double)w->tiles;
+    const double in = (double)w->depth, tiles = (double)w->tiles;
     const double inputs = 250 * (double)kiln_cpu_whole_panels(window->in_channels) /
                           (double)kiln_cpu_whole_panels(window->out_channels);
     const double pixels = (double)(window->batch * window->y.out * window->x.out);
@@ -64,13 +66,22 @@ static double cost_of(const winograd *w, const kiln_multiplier *direct_multiplie
     return (tiles * (POSITIONS * (in + 6) + inputs + 200) + 200 * in) / direct;
 }
 
+/* The most columns in the panels that one group touches. */
+static int64_t widest_group(const winograd *w) {
+    int64_t lane = 0;
+    for (int64_t g = 1; g < kiln_min(w->groups, KILN_PANEL); g++)
+        lane = kiln_max(lane, g * w->group_outputs % KILN_PANEL);
+    return kiln_cpu_whole_panels(lane + w->group_outputs);
+}
+
 /* False, with nothing reserved, if the workspace is too small. */
 static bool reserve(kiln_cpu_job *job, bool shares_weights, int64_t tiles_per_task) {
     winograd *w = job->state;
     const kiln_cpu_job before = *job;
     w->shares_weights = shares_weights;
-    const int64_t in = w->window.in_channels, out = kiln_cpu_whole_panels(w->window.out_channels);
-    const int64_t threads = job->machine->threads, strips = kiln_ceil_div(out, KILN_STRIP);
+    const int64_t in = w->window.in_channels, out = widest_group(w);
+    const int64_t threads = kiln_ceil_div(job->machine->threads, w->groups),
+                  strips = kiln_ceil_div(out, KILN_STRIP);
     w->rounds = w->column_parts = w->tile_parts = 1;
     if (w->shares_weights) {
         int64_t parts =
@@ -96,12 +107,13 @@ static bool reserve(kiln_cpu_job *job, bool shares_weights, int64_t tiles_per_ta
         w->weights = kiln_cpu_reserve_shared(job, POSITIONS * w->weight_stride, sizeof(float));
         w->inputs = kiln_cpu_reserve_private(job, POSITIONS * w->input_stride, sizeof(float));
     } else {
-        w->weight_stride = kiln_cpu_skewed(w->sum_pitch * kiln_min(in, slab_depth(job)));
+        w->weight_stride = kiln_cpu_skewed(w->sum_pitch * kiln_min(w->depth, slab_depth(job)));
         w->weights =
             kiln_cpu_reserve_private(job, KILN_WINOGRAD_PART * w->weight_stride, sizeof(float));
         w->inputs = kiln_cpu_reserve_shared(job, POSITIONS * w->input_stride, sizeof(float));
     }
-    w->sums = kiln_cpu_reserve_private(job, POSITIONS * w->sum_stride, sizeof(float));
+    /* A group's sums are read in whole vectors, from wherever they start. */
+    w->sums = kiln_cpu_reserve_private(job, POSITIONS * w->sum_stride + KILN_PANEL, sizeof(float));
     w->table = kiln_cpu_reserve_private(job, task_tiles, sizeof(float *));
     w->zeroes = kiln_cpu_reserve_private(job, in, sizeof(float));
     if (kiln_cpu_scratch_size(job) <= job->machine->workspace) return true;
@@ -111,6 +123,7 @@ static bool reserve(kiln_cpu_job *job, bool shares_weights, int64_t tiles_per_ta
 
 static bool reserve_best(kiln_cpu_job *job) {
     const winograd *w = job->state;
+    if (w->groups > 1) return reserve(job, false, SHARED_TILES);
     const int64_t weights = w->window.in_channels * w->window.out_channels;
     const int64_t many_tiles = MANY_OWN_TILES * kiln_max(job->machine->threads, 4);
     if (weights <= SMALL_WEIGHTS && w->tiles > SHARED_TILES && reserve(job, true, FEW_OWN_TILES))
@@ -135,15 +148,18 @@ static bool prepare(kiln_cpu_job *job) {
     winograd *w = job->state;
     w->window = kiln_cpu_window_of(job);
     const kiln_cpu_window *window = &w->window;
+    w->groups = attrs->groups;
+    w->depth = window->in_channels / w->groups;
+    w->group_outputs = window->out_channels / w->groups;
     w->tile_rows = kiln_ceil_div(window->y.out, TILE);
     w->tile_columns = kiln_ceil_div(window->x.out, TILE);
     w->tiles = window->batch * w->tile_rows * w->tile_columns;
-    if (job->inputs[0].dtype != KILN_F32 || attrs->groups != 1 || !kiln_cpu_is_planar(window) ||
+    if (job->inputs[0].dtype != KILN_F32 || !kiln_cpu_is_planar(window) ||
         !is_three_by_one(&window->y) || !is_three_by_one(&window->x) ||
         kiln_cpu_packing(job->step->inputs[1]) != KILN_PACKING_PANEL16) {
         return false;
     }
-    const kiln_multiplier *multiplier = kiln_cpu_multiplier_for(job, window->out_channels);
+    const kiln_multiplier *multiplier = kiln_cpu_multiplier_for(job, w->group_outputs);
     w->cost = cost_of(w, multiplier);
     if (w->cost >= 1) return false;
     /* Only one of the two runs, so they have the same private scratch. */
@@ -196,8 +212,8 @@ static void transform_weights(const kiln_cpu_job *job, int64_t column, kiln_rang
                               float *out) {
     const winograd *w = job->state;
     job->machine->kernels->winograd_weights(
-        job->inputs[1].dtype, stored_weights(job, column, depth.first),
-        w->window.in_channels * KILN_PANEL, depth.end - depth.first, part, out, w->weight_stride);
+        job->inputs[1].dtype, stored_weights(job, column, depth.first), w->depth * KILN_PANEL,
+        depth.end - depth.first, part, out, w->weight_stride);
 }
 
 /* Turns sums into outputs. Neighbouring tiles have the rest of their epilogue run together. */
@@ -309,7 +325,7 @@ static void share_inputs(const void *argument, kiln_range part, int thread) {
 static void add_slab(const kiln_cpu_job *job, kiln_gemm_block *block, int64_t column,
                      kiln_range depth, int thread) {
     const winograd *w = job->state;
-    const int64_t in = w->window.in_channels, panels = block->columns / KILN_PANEL;
+    const int64_t in = w->depth, panels = block->columns / KILN_PANEL;
     const int step = KILN_PANEL * (int)kiln_dtype_size(job->inputs[1].dtype);
     const char *next = depth.end < in ? stored_weights(job, column, depth.end)
                                       : stored_weights(job, column + block->columns, 0);
@@ -337,18 +353,25 @@ static void run_strip(const void *argument, int64_t task, int thread) {
     const round_of_tiles *round = argument;
     const kiln_cpu_job *job = round->job;
     const winograd *w = job->state;
-    const kiln_range part = kiln_cpu_share(round->count, 1, w->tile_parts, task / w->column_parts);
-    if (part.first == part.end) return;
+    const int64_t row_part = task / w->column_parts, group = row_part / w->tile_parts;
+    const kiln_range part =
+        kiln_cpu_share(round->count, 1, w->tile_parts, row_part % w->tile_parts);
+    const int64_t first = group * w->group_outputs, lane = first % KILN_PANEL;
+    const kiln_range strip = kiln_cpu_share(lane + w->group_outputs, KILN_PANEL, w->column_parts,
+                                            task % w->column_parts);
+    if (part.first == part.end || strip.first == strip.end) return;
     const kiln_range tiles = {round->first + part.first, round->first + part.end};
-    const kiln_range columns =
-        kiln_cpu_share(w->window.out_channels, KILN_PANEL, w->column_parts, task % w->column_parts);
+    const kiln_range columns = {first - lane + strip.first, first - lane + strip.end};
     kiln_gemm_block block =
-        block_for(job, round->inputs + part.first * w->input_pitch, tiles, columns, thread);
-    const int64_t in = w->window.in_channels, slabs = kiln_ceil_div(in, slab_depth(job));
+        block_for(job, round->inputs + part.first * w->input_pitch + group * w->depth, tiles,
+                  columns, thread);
+    const int64_t in = w->depth, slabs = kiln_ceil_div(in, slab_depth(job));
     for (int64_t slab = 0; slab < slabs; slab++) {
         add_slab(job, &block, columns.first, kiln_cpu_share(in, 1, slabs, slab), thread);
     }
-    transform_sums(job, kiln_cpu_private(job, thread, w->sums), tiles, columns, thread);
+    const kiln_range own = {kiln_max(columns.first, first), columns.end};
+    const float *sums = kiln_cpu_private(job, thread, w->sums);
+    transform_sums(job, sums + (own.first - columns.first), tiles, own, thread);
 }
 
 static kiln_error *run(const kiln_cpu_job *job) {
@@ -368,7 +391,7 @@ static kiln_error *run(const kiln_cpu_job *job) {
         const round_of_tiles round = {job, tiles.first, tiles.end - tiles.first,
                                       (float *)(job->shared + w->inputs)};
         kiln_cpu_spread(job, share_inputs, &round, round.count, round.count * w->input_pitch * 16);
-        kiln_team_run(team, run_strip, &round, w->tile_parts * w->column_parts);
+        kiln_team_run(team, run_strip, &round, w->groups * w->tile_parts * w->column_parts);
     }
     return NULL;
 }
