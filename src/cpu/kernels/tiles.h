@@ -92,59 +92,98 @@ INLINE void prefetch_line(tile_size size, const word *const *a, int64_t k, uintp
     EACH_ROW(r, size) __builtin_prefetch((const char *)(a[r] + k) + (ptrdiff_t)distance);
 }
 
-/* The next tile's rows of `a` are fetched on the way. After the last come the next block's. */
-INLINE void add_products(tile_sums sums, tile_size size, const kiln_gemm_block *block, int64_t row,
-                         const float *b, const char *ahead, int64_t ahead_step) {
-    const int64_t depth = block->depth, stride = block->panel_stride;
-    const bool is_last = row + size.rows == block->rows;
-    const int64_t below = is_last ? -row : size.rows, beyond = is_last ? block->a_lookahead : 0;
-    /* A line's lookahead is then fetched in one burst, which has to be short. */
-    const bool unrolls = HAS_SHORT_STEPS && size.rows > TILE_ROWS / 2 && ahead_step <= 16;
-    const void *const *runs = block->a + row;
-    for (int64_t s = block->segments; s > 0; s--, runs += block->a_stride) {
-        const word *a[TILE_ROWS];
-        EACH_ROW(r, size) a[r] = (const word *)runs[r] + block->a_offset + depth;
-        const uintptr_t distance = prefetch_distance(runs[0], (const word *)runs[below] + beyond);
-        int64_t k = -depth;
-        for (; unrolls && k <= -LINE; k += LINE) {
-            prefetch_line(size, a, k, distance);
-            for (int64_t i = 0; i < LINE * ahead_step; i += sizeof(word[LINE]))
-                __builtin_prefetch(ahead + i, 0, 2);
-            ahead += LINE * ahead_step;
-            UNROLL for (int i = 0; i < LINE; i++, b += KILN_PANEL)
-                add_step(sums, size, a, k + i, b, stride);
+/* Hides a value, from which the compiler would otherwise derive and spill others for each tile. */
+#define HIDE(value) __asm__("" : "+r"(value))
+
+/* How far a tile has come through the weights and its share of the lookahead. */
+typedef struct cursor {
+    const float *b;
+    const char *ahead;
+    int64_t ahead_step;
+} cursor;
+
+/* A line's lookahead is fetched in one burst, which has to be short. */
+INLINE void add_run_unrolled(tile_sums sums, tile_size size, const kiln_gemm_block *block,
+                             const word **a, uintptr_t distance, cursor *at) {
+    const int64_t stride = block->panel_stride;
+    for (int64_t left = block->depth;; left -= LINE) {
+        EACH_ROW(r, size) HIDE(a[r]);
+        HIDE(left);
+        HIDE(at->b);
+        prefetch_line(size, a, 0, distance);
+        for (int64_t i = 0; i < LINE * at->ahead_step; i += sizeof(word[LINE]))
+            __builtin_prefetch(at->ahead + i, 0, 2);
+        if (left < LINE) {
+            UNROLL for (int i = 0; i < LINE - 1; i++) {
+                if (i == left) break;
+                add_step(sums, size, a, i, at->b + i * KILN_PANEL, stride);
+            }
+            at->b += left * KILN_PANEL;
+            at->ahead += left * at->ahead_step;
+            return;
         }
-        if (unrolls && !k) continue;
-        do {
-            prefetch_line(size, a, k, distance);
-            const int64_t end = kiln_min(k + LINE, 0);
-            do {
-                __builtin_prefetch(ahead, 0, 2);
-                add_step(sums, size, a, k, b, stride);
-                ahead += ahead_step;
-                b += KILN_PANEL;
-            } while (++k != end);
-        } while (k);
+        UNROLL for (int i = 0; i < LINE; i++, at->b += KILN_PANEL)
+            add_step(sums, size, a, i, at->b, stride);
+        at->ahead += LINE * at->ahead_step;
+        if (left == LINE) return;
+        EACH_ROW(r, size) a[r] += LINE;
     }
 }
 
-INLINE void compute_stack(const kiln_gemm_block *block, stack *at, tile_size size) {
-    if (size.rows > TILE_ROWS || size.vectors > TILE_VECTORS) return;
+INLINE void add_run(tile_sums sums, tile_size size, const kiln_gemm_block *block, const word **a,
+                    uintptr_t distance, cursor *at) {
+    const int64_t stride = block->panel_stride;
+    int64_t k = -block->depth;
+    EACH_ROW(r, size) a[r] -= k;
+    do {
+        prefetch_line(size, a, k, distance);
+        const int64_t end = kiln_min(k + LINE, 0);
+        do {
+            __builtin_prefetch(at->ahead, 0, 2);
+            add_step(sums, size, a, k, at->b, stride);
+            at->ahead += at->ahead_step;
+            at->b += KILN_PANEL;
+        } while (++k != end);
+    } while (k);
+}
+
+/* The next tile's rows of `a` are fetched on the way. After the last come the next block's. */
+INLINE void add_products(tile_sums sums, tile_size size, const kiln_gemm_block *block, int64_t row,
+                         cursor at, bool unrolls) {
+    const bool is_last = row + size.rows == block->rows;
+    const int64_t below = is_last ? -row : size.rows, beyond = is_last ? block->a_lookahead : 0;
+    const void *const *runs = block->a + row;
+    for (int64_t s = block->segments; s > 0; s--, runs += block->a_stride) {
+        const word *a[TILE_ROWS];
+        EACH_ROW(r, size) a[r] = (const word *)runs[r] + block->a_offset;
+        const uintptr_t distance = prefetch_distance(runs[0], (const word *)runs[below] + beyond);
+        if (unrolls) {
+            add_run_unrolled(sums, size, block, a, distance, &at);
+        } else {
+            add_run(sums, size, block, a, distance, &at);
+        }
+    }
+}
+
+INLINE void compute_stack(const kiln_gemm_block *block, stack *at, tile_size size, bool unrolls) {
     const kiln_finish *finish = &block->finish;
     const int64_t column = at->column, columns = block->columns - column;
     const float *b = (const float *)block->b + column / KILN_PANEL * block->panel_stride;
     const float *bias = finish->bias && !block->accumulates ? finish->bias + column : NULL;
     prefetcher *ahead = &at->ahead;
     for (; at->count > 0; at->count--, at->row += size.rows) {
-        const int64_t row = at->row;
+        int64_t row = at->row;
         prefetch_results(block, size, row, column);
         tile_sums sums;
         start_from_bias(sums, size, bias, columns);
         const bool looks_ahead = ahead->runs_left > 0;
-        add_products(sums, size, block, row, b,
-                     looks_ahead ? ahead->run + ahead->tile_in_run * ahead->share
-                                 : (const char *)block,
-                     looks_ahead ? ahead->step : 0);
+        add_products(sums, size, block, row,
+                     (cursor){b,
+                              looks_ahead ? ahead->run + ahead->tile_in_run * ahead->share
+                                          : (const char *)block,
+                              looks_ahead ? ahead->step : 0},
+                     unrolls);
+        if (unrolls) HIDE(row);
         store_results(block, size, row, column, sums);
         if (looks_ahead && ++ahead->tile_in_run == ahead->tiles_per_run) {
             ahead->tile_in_run = 0;
@@ -160,7 +199,12 @@ INLINE void compute_stack(const kiln_gemm_block *block, stack *at, tile_size siz
 #define EACH_SIZE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
 #define DEFINE_STACK(rows, vectors)                                                                \
     static void stack_##rows##x##vectors(const kiln_gemm_block *block, stack *at) {                \
-        compute_stack(block, at, (tile_size){rows, vectors});                                      \
+        if ((rows) > TILE_ROWS || (vectors) > TILE_VECTORS) return;                                \
+        if (HAS_SHORT_STEPS && (rows) > TILE_ROWS / 2 && at->ahead.step <= 16) {                   \
+            compute_stack(block, at, (tile_size){rows, vectors}, true);                            \
+        } else {                                                                                   \
+            compute_stack(block, at, (tile_size){rows, vectors}, false);                           \
+        }                                                                                          \
     }
 #define LIST_STACK(rows, vectors) [(vectors)-1][(rows)-1] = stack_##rows##x##vectors,
 
