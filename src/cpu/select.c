@@ -13,8 +13,8 @@ enum { MOST_CANDIDATES = 4 };
 
 /* Best first. The reference kernel takes what they all decline. */
 static const kiln_cpu_operator *const candidates[KILN_OP_ID_LIMIT][MOST_CANDIDATES] = {
-    [KILN_OP_ELEMENTWISE] = {&kiln_cpu_pointwise},
-    [KILN_OP_POINTWISE] = {&kiln_cpu_pointwise},
+    [KILN_OP_ELEMENTWISE] = {&kiln_cpu_pointwise, &kiln_cpu_split_reference},
+    [KILN_OP_POINTWISE] = {&kiln_cpu_pointwise, &kiln_cpu_split_reference},
     [KILN_OP_TRANSPOSE] = {&kiln_cpu_transpose},
     [KILN_OP_EXPAND] = {&kiln_cpu_expand},
     [KILN_OP_CONCAT] = {&kiln_cpu_concat},
@@ -24,13 +24,14 @@ static const kiln_cpu_operator *const candidates[KILN_OP_ID_LIMIT][MOST_CANDIDAT
     [KILN_OP_GATHER_ELEMENTS] = {&kiln_cpu_gather_elements},
     [KILN_OP_REDUCE] = {&kiln_cpu_reduce},
     [KILN_OP_ARG_REDUCE] = {&kiln_cpu_arg_reduce, &kiln_cpu_split_reference},
+    [KILN_OP_CUMULATE] = {&kiln_cpu_split_reference},
     [KILN_OP_SOFTMAX] = {&kiln_cpu_softmax},
     [KILN_OP_NORM] = {&kiln_cpu_row_norm, &kiln_cpu_column_norm},
     [KILN_OP_CONV] = {&kiln_cpu_depthwise, &kiln_cpu_uneven_groups, &kiln_cpu_winograd,
                       &kiln_cpu_conv},
     [KILN_OP_CONV_TRANSPOSE] = {&kiln_cpu_conv_transpose},
     [KILN_OP_POOL] = {&kiln_cpu_pool},
-    [KILN_OP_MATMUL] = {&kiln_cpu_matmul},
+    [KILN_OP_MATMUL] = {&kiln_cpu_matmul, &kiln_cpu_split_reference},
     [KILN_OP_ATTENTION] = {&kiln_cpu_attention},
     [KILN_OP_RNN] = {&kiln_cpu_rnn},
     [KILN_OP_RESIZE] = {&kiln_cpu_resize},

@@ -56,24 +56,30 @@ static int64_t multiply_add(int64_t a, int64_t b, int64_t sum) {
     return (int64_t)((uint64_t)a * (uint64_t)b + (uint64_t)sum);
 }
 
+static inline double float_at(kiln_dtype dtype, const void *data, int64_t index) {
+    return dtype == KILN_F32 ? ((const float *)data)[index] : ((const double *)data)[index];
+}
+
 /* Several partial sums, so that no addition waits for the one before. */
-static double dot_f32(const kiln_lane *a, const float *b, int64_t count) {
+static inline double dot_floats(const kiln_lane *a, kiln_dtype dtype, const void *b, int64_t first,
+                                int64_t count) {
     enum { WAYS = 8 };
     double sums[WAYS] = {0}, sum = 0;
     int64_t i = 0;
     for (; i + WAYS <= count; i += WAYS) {
-        for (int j = 0; j < WAYS; j++) sums[j] += a[i + j].f * b[i + j];
+        for (int j = 0; j < WAYS; j++) sums[j] += a[i + j].f * float_at(dtype, b, first + i + j);
     }
     for (int j = 0; i && j < WAYS; j++) sum += sums[j];
-    for (; i < count; i++) sum += a[i].f * b[i];
+    for (; i < count; i++) sum += a[i].f * float_at(dtype, b, first + i);
     return sum;
 }
 
 kiln_lane kiln_lanes_dot(const kiln_lane *a, const kiln_view *b, int64_t first, int64_t count) {
     kiln_lane sum = {0}, run[KILN_LANES];
-    if (b->dtype == KILN_F32 && count) {
-        return (kiln_lane){.f = dot_f32(a, (const float *)b->data + first, count)};
-    }
+    if (b->dtype == KILN_F32)
+        return (kiln_lane){.f = dot_floats(a, KILN_F32, b->data, first, count)};
+    if (b->dtype == KILN_F64)
+        return (kiln_lane){.f = dot_floats(a, KILN_F64, b->data, first, count)};
     for (int64_t done = 0; done < count; done += KILN_LANES) {
         int64_t length = kiln_min(count - done, KILN_LANES);
         kiln_lanes_load(b, first + done, 1, length, run);
@@ -93,6 +99,11 @@ void kiln_lanes_add_scaled(kiln_lane *sums, kiln_lane a, const kiln_view *b, int
     if (b->dtype == KILN_F32) {
         const float *floats = b->data;
         for (int64_t i = 0; i < count; i++) sums[i].f += a.f * floats[first + i];
+        return;
+    }
+    if (b->dtype == KILN_F64) {
+        const double *doubles = b->data;
+        for (int64_t i = 0; i < count; i++) sums[i].f += a.f * doubles[first + i];
         return;
     }
     kiln_lane run[KILN_LANES];

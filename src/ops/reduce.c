@@ -167,27 +167,34 @@ static kiln_error *infer_cumulate(const kiln_inference *in) {
     return expect_reducible(in->inputs[0], attrs->reduction);
 }
 
-/* `width` adjacent lines at once. */
+/* `width` lines at once, whose starts are `apart`. */
 static void cumulate_lines(const kiln_call *call, const kiln_lines *lines, int64_t first,
-                           int64_t width) {
+                           int64_t apart, int64_t width) {
     const kiln_cumulate_attrs *attrs = call->attrs;
     kiln_lane totals[KILN_LANES], values[KILN_LANES];
     kiln_lanes_start(attrs->reduction, call->inputs->dtype, totals, width);
     for (int64_t i = 0; i < lines->size; i++) {
         int64_t place = first + (attrs->reverse ? lines->size - 1 - i : i) * lines->inner;
-        kiln_lanes_load(call->inputs, place, 1, width, values);
-        if (attrs->exclusive) kiln_lanes_store(call->outputs, place, 1, width, totals);
+        kiln_lanes_load(call->inputs, place, apart, width, values);
+        if (attrs->exclusive) kiln_lanes_store(call->outputs, place, apart, width, totals);
         kiln_lanes_fold(attrs->reduction, call->inputs->dtype, totals, 1, values, width);
-        if (!attrs->exclusive) kiln_lanes_store(call->outputs, place, 1, width, totals);
+        if (!attrs->exclusive) kiln_lanes_store(call->outputs, place, apart, width, totals);
     }
 }
 
 static kiln_error *run_cumulate(const kiln_call *call) {
     const kiln_cumulate_attrs *attrs = call->attrs;
     kiln_lines lines = kiln_lines_along(&call->inputs->shape, attrs->axis);
+    if (lines.inner == 1) {
+        enum { ROWS = 8 }; /* More could push each other out of one set of the cache. */
+        for (int64_t row = 0; row < lines.outer; row += ROWS)
+            cumulate_lines(call, &lines, row * lines.size, lines.size,
+                           kiln_min(lines.outer - row, ROWS));
+        return NULL;
+    }
     for (int64_t outer = 0; outer < lines.outer; outer++) {
         for (int64_t done = 0; done < lines.inner; done += KILN_LANES) {
-            cumulate_lines(call, &lines, outer * lines.size * lines.inner + done,
+            cumulate_lines(call, &lines, outer * lines.size * lines.inner + done, 1,
                            kiln_min(lines.inner - done, KILN_LANES));
         }
     }

@@ -116,6 +116,46 @@ static void test_program(void) {
                                                   &(kiln_pointwise_attrs){program}, operands, 4)));
 }
 
+static kiln_value *wide_input(trial *t, kiln_dtype dtype, kiln_shape shape) {
+    return input_in(t, dtype, shape, -9, 9);
+}
+
+static void test_wide_arithmetic(void) {
+    trial t = begin_trial(0);
+    const kiln_dtype dtype = (kiln_dtype)ONE_OF(KILN_I32, KILN_I64, KILN_F64);
+    const kiln_shape shape = random_shape(0);
+    kiln_value *a = wide_input(&t, dtype, thinned(shape));
+    kiln_value *b = wide_input(&t, dtype, one_in(2) ? shape : thinned(shape));
+    finish_trial(&t, kiln_emit_binary(&t.b, KILN_FN_SUB, a, b));
+}
+
+static kiln_shape stack_of(kiln_shape batch, int64_t rows, int64_t columns, bool is_transposed) {
+    batch.dims[batch.rank++] = is_transposed ? columns : rows;
+    batch.dims[batch.rank++] = is_transposed ? rows : columns;
+    return batch;
+}
+
+static void test_wide_product(void) {
+    trial t = begin_trial(0);
+    const kiln_dtype dtype = (kiln_dtype)ONE_OF(KILN_I64, KILN_F64);
+    const kiln_shape batch = SHAPE(between(1, 3), between(1, 3));
+    const kiln_matmul_attrs attrs = {one_in(3), one_in(2)};
+    const int64_t m = one_in(5) ? 1 : size_or_empty(70), n = size_or_empty(70);
+    const int64_t k = one_in(3) ? m : size_or_empty(70);
+    kiln_value *a = wide_input(&t, dtype, stack_of(thinned(batch), m, k, attrs.transpose_a));
+    kiln_value *b = wide_input(&t, dtype, stack_of(thinned(batch), k, n, attrs.transpose_b));
+    finish_trial(&t, KILN_EMIT(&t.b, &kiln_op_matmul, &attrs, a, b,
+                               one_in(2) ? wide_input(&t, dtype, SHAPE(n)) : NULL));
+}
+
+static void test_cumulate(void) {
+    trial t = begin_trial(0);
+    const kiln_shape shape = random_shape(1);
+    const kiln_cumulate_attrs attrs = {KILN_REDUCE_SUM, (int32_t)between(0, shape.rank - 1),
+                                       one_in(2), one_in(2)};
+    finish_trial(&t, KILN_EMIT(&t.b, &kiln_op_cumulate, &attrs, input(&t, shape)));
+}
+
 static kiln_ints random_axes(int rank) {
     kiln_ints axes = {0};
     while (!axes.count) {
@@ -181,6 +221,10 @@ int main(int argc, char **argv) {
     (void)argc;
     test_functions();
     repeat(test_program, 500, argv);
+    repeat(test_wide_arithmetic, 150, argv);
+    repeat(test_wide_product, 150, argv);
+    repeat(test_cumulate, 60, argv);
+    CHECK(has_run("<split_reference>"));
     repeat(test_reduce, 150, argv);
     repeat(test_arg_reduce, 150, argv);
     repeat(test_softmax, 100, argv);

@@ -1,15 +1,16 @@
-/* Operators that compare and branch more than they compute: their reference kernels, each thread
- * on its own rows, boxes or classes. */
+/* Operators that compare and branch more than they compute, and arithmetic on integers and doubles:
+ * their reference kernels, each thread on its own rows, boxes or classes. */
 #include <stdatomic.h>
 
 #include "cpu/operators/operators.h"
 
-enum { MOST_INPUTS = 4 };
+enum { MOST_INPUTS = KILN_FIRST_EPILOGUE_INPUT + KILN_MAX_PROGRAM_OPERANDS };
 
 typedef struct split {
     int64_t units;
-    int axes;        /* The leading axes that make up the units, */
-    unsigned inputs; /* in the outputs and in the inputs whose bit is set. */
+    int axes;                    /* The outputs' leading axes that make up the units, */
+    int input_axes[MOST_INPUTS]; /* and each input's, or 0 if every unit reads all of it. */
+    int64_t steps;               /* For each element. */
     size_t scratch;
 } split;
 
@@ -21,16 +22,46 @@ static bool reserve_scratch(kiln_cpu_job *job) {
     return s->units > 1 && kiln_cpu_scratch_size(job) <= job->machine->workspace;
 }
 
+static void split_before(split *s, int axis) {
+    s->axes = s->input_axes[0] = axis;
+}
+
+/* Along the result's first axis that has several places. */
+static void split_broadcast(const kiln_cpu_job *job, split *s) {
+    const kiln_shape *result = &job->outputs[0].shape;
+    while (s->axes < result->rank && kiln_shape_product(result, 0, s->axes) == 1) s->axes++;
+    for (int i = 0; i < job->call.input_count; i++) {
+        const kiln_shape *shape = &job->inputs[i].shape;
+        const int axes = s->axes - (result->rank - shape->rank);
+        if (job->inputs[i].dtype && axes > 0 && shape->dims[axes - 1] > 1) s->input_axes[i] = axes;
+    }
+}
+
+static bool split_product(const kiln_cpu_job *job, split *s) {
+    const kiln_shape *a = &job->inputs[0].shape;
+    const int rank = job->outputs[0].shape.rank;
+    split_broadcast(job, s);
+    s->steps += a->dims[a->rank - 1];
+    if (s->axes == rank - 1) s->input_axes[1] = 0; /* The units are rows of one matrix. */
+    return kiln_cpu_packing(job->step->inputs[1]) == KILN_PACKING_PLAIN &&
+           s->axes < rank - ((const kiln_matmul_attrs *)job->attrs)->transpose_a;
+}
+
 static bool prepare(kiln_cpu_job *job) {
     split *s = job->state;
+    s->steps = 4;
     switch (job->step->node->op->id) {
-    case KILN_OP_TOP_K:
-        *s = (split){.axes = ((const kiln_top_k_attrs *)job->attrs)->axis, .inputs = 1};
-        break;
+    case KILN_OP_TOP_K: split_before(s, ((const kiln_top_k_attrs *)job->attrs)->axis); break;
     case KILN_OP_ARG_REDUCE:
-        *s = (split){.axes = ((const kiln_arg_reduce_attrs *)job->attrs)->axis, .inputs = 1};
+        split_before(s, ((const kiln_arg_reduce_attrs *)job->attrs)->axis);
         break;
-    default: *s = (split){.axes = 1, .inputs = 1 << 1 | 1 << 2}; /* Boxes, and their images. */
+    case KILN_OP_CUMULATE: split_before(s, ((const kiln_cumulate_attrs *)job->attrs)->axis); break;
+    case KILN_OP_ELEMENTWISE:
+    case KILN_OP_POINTWISE: split_broadcast(job, s); break;
+    case KILN_OP_MATMUL:
+        if (!split_product(job, s)) return false;
+        break;
+    default: s->axes = s->input_axes[1] = s->input_axes[2] = 1; /* Boxes, and their images. */
     }
     s->units = kiln_shape_product(&job->outputs[0].shape, 0, s->axes);
     return reserve_scratch(job);
@@ -41,7 +72,7 @@ static kiln_view part_of(kiln_view view, int axes, kiln_range units) {
                              kiln_dtype_size(view.dtype);
     view.data = (char *)view.data + (size_t)units.first * unit_size;
     for (int axis = 0; axis < axes; axis++)
-        view.shape.dims[axis] = axis ? 1 : units.end - units.first;
+        view.shape.dims[axis] = axis < axes - 1 ? 1 : units.end - units.first;
     return view;
 }
 
@@ -56,7 +87,8 @@ static void run_units(const void *argument, kiln_range units, int thread) {
     const split *s = job->state;
     kiln_view inputs[MOST_INPUTS], outputs[KILN_MAX_OUTPUTS];
     for (int i = 0; i < job->call.input_count; i++) {
-        inputs[i] = s->inputs >> i & 1 ? part_of(job->inputs[i], s->axes, units) : job->inputs[i];
+        inputs[i] =
+            s->input_axes[i] ? part_of(job->inputs[i], s->input_axes[i], units) : job->inputs[i];
     }
     for (int i = 0; i < job->step->node->output_count; i++)
         outputs[i] = part_of(job->outputs[i], s->axes, units);
@@ -70,8 +102,8 @@ static kiln_error *run(const kiln_cpu_job *job) {
     _Atomic(kiln_error *) error = NULL;
     const int64_t elements =
         kiln_shape_count(&job->inputs[0].shape) + kiln_shape_count(&job->outputs[0].shape);
-    kiln_cpu_spread(job, run_units, &(split_run){job, &error}, ((const split *)job->state)->units,
-                    elements * 4);
+    const split *s = job->state;
+    kiln_cpu_spread(job, run_units, &(split_run){job, &error}, s->units, elements * s->steps);
     return error;
 }
 
