@@ -1,5 +1,6 @@
 """Classifiers from timm, and torchvision's detectors, segmenters, video and flow networks."""
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -33,7 +34,8 @@ def classifier(name: str, is_open: bool) -> Subject:
 
 def torchvision_net(name: str, *shapes: tuple[int, ...], **options: Any) -> Subject:
     net = torchvision.models.get_model(name, **options)
-    return Subject(net, [{"x": torch.randn(shape)} for shape in shapes])
+    (keyword,) = inspect.signature(net.forward).parameters
+    return Subject(net, [{keyword: torch.randn(shape)} for shape in shapes])
 
 
 def detector(name: str, **options: Any) -> Subject:
