@@ -78,7 +78,7 @@ INLINE void store_results(const kiln_sparse_block *block, pair_sums sums, int pa
 }
 
 /* Only AVX2 has been timed, so the others need a clear gain. */
-#define MARGIN (LANES == 8 ? 1.02 : 1.4)
+#define MARGIN (LANES == 8 ? 1.1 : 1.4)
 
 /* A block of weights takes 16 KiB. */
 const kiln_sparse_multiplier KILN_KERNEL(sparse) = {.panels = SPARSE_PANELS,
