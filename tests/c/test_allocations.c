@@ -3,7 +3,12 @@
 
 #include "engines.h"
 
+#ifdef KILN_SANITIZE
+/* ASan allocates as a worker starts, which can be after the first run. */
+static _Thread_local size_t allocations;
+#else
 static atomic_size_t allocations;
+#endif
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-*):
  * these are the C library's and the sanitizer's own names. */
