@@ -65,7 +65,8 @@ static inline kiln_finish kiln_cpu_finish_at(const kiln_cpu_target *target, int6
     return finish;
 }
 
-/* For one of several passes that add to the sums at `y`. */
+/* For one of several passes that add to the sums at `y`, which is NULL for a kernel that does so
+ * by itself. */
 static inline kiln_finish kiln_cpu_finish_of_pass(kiln_finish whole, const float *y, int64_t pitch,
                                                   bool is_first, bool is_last) {
     return (kiln_finish){is_first ? whole.bias : NULL, is_first ? whole.residual : y,

@@ -1,7 +1,5 @@
 #include "cpu/product.h"
 
-#include <math.h>
-
 /* Whole segments, or a part of one. */
 typedef struct slab {
     kiln_range segments, depth;
@@ -111,7 +109,6 @@ static void multiply_slab(const kiln_cpu_product *p, const slab *s, kiln_range c
 static void multiply_strip(const kiln_cpu_product *p, slabs cut, kiln_range columns) {
     kiln_cpu_results to;
     kiln_cpu_find_results(p, columns.first, &to);
-    const kiln_finish whole = to.finish;
     kiln_gemm_block block = {.a_stride = p->rows.end - p->rows.first,
                              .c = to.sums,
                              .c_pitch = p->target->pitch,
@@ -128,9 +125,7 @@ static void multiply_strip(const kiln_cpu_product *p, slabs cut, kiln_range colu
         if (count > 1) next = slab_at(p, cut, is_last ? 0 : i + 1);
         block.accumulates = i > 0;
         /* The residual comes first, since the sums may be in its place. */
-        block.finish =
-            (kiln_finish){whole.bias, i ? NULL : whole.residual, whole.residual_pitch,
-                          is_last ? whole.low : -INFINITY, is_last ? whole.high : INFINITY};
+        block.finish = kiln_cpu_finish_of_pass(to.finish, NULL, 0, i == 0, is_last);
         if (!p->has_b_cached)
             block.lookahead =
                 kiln_cpu_look_at(p, is_last ? columns.end : columns.first, next.start, panels);

@@ -65,14 +65,13 @@ static void filter_floats(const part *p, const kiln_cpu_target *target, int64_t 
     const float *weights = describe_line(p, p->channels, index, &line);
     line.y = target->sums + row * target->pitch + p->channels.first;
     line.y_pitch = target->pitch;
-    for (int64_t plane = 0;; line.x = (const float *)line.x + line.plane_pitch) {
-        const bool is_last = plane == line.planes - 1;
-        const kiln_finish pass =
-            kiln_cpu_finish_of_pass(finish, line.y, line.y_pitch, plane == 0, is_last);
-        target->kernels->depthwise(&line,
-                                   weights + plane++ * (d->panel_stride / d->window.z.kernel),
+    const float *x = line.x;
+    for (int64_t plane = 0; plane < line.planes; plane++) {
+        line.x = x + plane * line.plane_pitch;
+        const kiln_finish pass = kiln_cpu_finish_of_pass(finish, line.y, line.y_pitch, plane == 0,
+                                                         plane == line.planes - 1);
+        target->kernels->depthwise(&line, weights + plane * (d->panel_stride / d->window.z.kernel),
                                    d->panel_stride, d->group, &pass);
-        if (is_last) break;
     }
     kiln_cpu_complete(target, (kiln_range){row, row + line.y_width}, p->channels);
 }
