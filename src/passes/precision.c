@@ -164,17 +164,11 @@ static void narrow_operands(chooser *c, const kiln_node *node, kiln_dtype to) {
     }
 }
 
-static bool accumulates(const kiln_node *node) {
-    if (node->op->id != KILN_OP_REDUCE) return node->op->id == KILN_OP_CUMULATE;
-    kiln_reduction reduction = ((const kiln_reduce_attrs *)node->attrs)->reduction;
-    return reduction == KILN_REDUCE_SUM || reduction == KILN_REDUCE_PRODUCT;
-}
-
 /* The flags that the node's result gives to its set. */
 static unsigned flags_for_set(const chooser *c, const kiln_node *node) {
     const kiln_value *result = node->outputs[0];
     unsigned flags = c->flags[result->id];
-    if (c->hazards[result->id] || accumulates(node)) flags |= STAYS_WIDE;
+    if (c->hazards[result->id] || kiln_accumulates(node)) flags |= STAYS_WIDE;
     if (node->op->id == KILN_OP_ATTENTION) flags |= BEFORE_LAYER;
     if (!kiln_output_is_free(node)) return flags | HAS_OTHER_USE;
     KILN_EACH_USE (use, result) {

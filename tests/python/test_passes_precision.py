@@ -30,6 +30,28 @@ def test_squares_do_not_overflow(device):
     net.check(net.linear(y, 32, 32), device=device, precision="fp16")
 
 
+def linear_attention(style):
+    """Its sums reach about 1e6."""
+    net = Net(x=["n", 500, 32])
+    q, k, v = (net.Relu(net.linear(net.Mul("x", 20.0), 32, 32)) for _ in range(3))
+    if style == "padded":
+        v = net.Pad(v, [0, 0, 0, 0, 0, 1], 1.0)
+        both = net.MatMul(q, net.MatMul(net.Transpose(k, perm=[0, 2, 1]), v))
+        y, total = net.Split(both, [32, 1], axis=2, outputs=2)
+        y = net.Div(y, net.Add(total, 1e-5))
+    else:
+        total = net.Einsum(q, net.ReduceSum(k, [1], keepdims=0), equation="nld,nd->nl")
+        y = net.Einsum(q, net.Einsum(k, v, equation="nsd,nsv->nvd"), equation="nld,nvd->nlv")
+        y = net.Mul(y, net.Unsqueeze(net.Reciprocal(net.Add(total, 1e-5)), [2]))
+    return net, net.linear(y, 32, 32)
+
+
+@pytest.mark.parametrize("style", ["padded", "einsum"])
+def test_linear_attention_does_not_overflow(style, device):
+    net, y = linear_attention(style)
+    net.check(y, device=device, precision="fp16")
+
+
 def test_box_decoding_keeps_its_digits(device):
     net = Net(x=["n", 32])
     anchors = 3000.3 + np.arange(32, dtype=np.float32)
