@@ -16,25 +16,35 @@ static kiln_value *half_spectrum(kiln_builder *b, kiln_value *length) {
     return add_scalar(b, divide_scalar(b, length, 2), 1);
 }
 
-/* The float64 matrix [samples, parts of a sample, results, parts of a result] of a transform of
- * `length` points. Samples past `length` are left out. */
-static kiln_value *fourier_matrix(kiln_builder *b, const kiln_value *x, kiln_value *length,
-                                  bool inverse, bool onesided) {
-    bool gives_real = inverse && onesided;
-    kiln_value *samples = along_axis(b, iota(b, dim_at(x, -2)), 0, 4);
-    kiln_value *results = iota_of(b, onesided && !inverse ? half_spectrum(b, length) : length);
-    kiln_value *turns = modulo(b, mul(b, samples, along_axis(b, results, 2, 4)), length);
-    turns = scaled(b, divide(b, as_float64(b, turns), as_float64(b, length)), inverse ? 1 : -1);
+/* The float64 table [length, parts of a sample, parts of a result] of the roots of unity. */
+static kiln_value *unit_roots(kiln_builder *b, kiln_value *length, kiln_dim sample_parts,
+                              bool inverse, bool gives_real) {
+    kiln_value *steps = along_axis(b, as_float64(b, iota_of(b, length)), 0, 3);
+    kiln_value *turns = scaled(b, divide(b, steps, as_float64(b, length)), inverse ? 1 : -1);
     /* An imaginary sample is a quarter turn ahead; an imaginary result is read a quarter back. */
-    kiln_value *quarters = along_axis(b, iota(b, dim_at(x, -1)), 1, 4);
+    kiln_value *quarters = along_axis(b, iota(b, sample_parts), 1, 3);
     quarters = sub(b, quarters, iota(b, kiln_dim_of(gives_real ? 1 : 2)));
     turns = add(b, turns, mul_scalar(b, as_float64(b, quarters), 0.25));
-    kiln_value *matrix = kiln_emit_unary(b, KILN_FN_COS, mul_scalar(b, turns, 2 * M_PI));
+    kiln_value *roots = kiln_emit_unary(b, KILN_FN_COS, mul_scalar(b, turns, 2 * M_PI));
+    return inverse ? divide(b, roots, as_float64(b, length)) : roots;
+}
+
+/* The matrix [samples, parts of a sample, results, parts of a result] of a transform of `length`
+ * points. Samples past `length` are left out. A large one is made on each run, and so is looked up
+ * rather than computed. */
+static kiln_value *fourier_matrix(kiln_builder *b, kiln_value *x, kiln_value *length, bool inverse,
+                                  bool onesided) {
+    bool gives_real = inverse && onesided;
+    kiln_value *samples = iota(b, dim_at(x, -2));
+    kiln_value *results = iota_of(b, onesided && !inverse ? half_spectrum(b, length) : length);
+    kiln_value *steps = modulo(b, mul(b, along_axis(b, samples, 0, 2), results), length);
+    kiln_value *roots = cast_like(b, unit_roots(b, length, dim_at(x, -1), inverse, gives_real), x);
+    kiln_value *matrix = TRANSPOSE(b, kiln_emit_gather(b, roots, steps, 0), 0, 2, 1, 3);
+    samples = along_axis(b, samples, 0, 4);
     if (gives_real) { /* Each bin also stands for its mirror image, unless it is its own. */
         kiln_value *is_own = equal_scalar(b, modulo(b, mul_scalar(b, samples, 2), length), 0);
         matrix = kiln_emit_select(b, is_own, matrix, mul_scalar(b, matrix, 2));
     }
-    if (inverse) matrix = divide(b, matrix, as_float64(b, length));
     return where(b, less(b, samples, gives_real ? half_spectrum(b, length) : length), matrix, 0);
 }
 
@@ -43,9 +53,10 @@ static kiln_value *transform(kiln_builder *b, kiln_value *x, kiln_value *length,
                              bool onesided) {
     if (b->error) return x;
     int rank = rank_of(x);
+    kiln_value *wide = widened(b, x);
     kiln_value *rows =
-        RESHAPE(b, widened(b, x), dims_between(x, 0, rank - 2), dims_between(x, rank - 2, rank));
-    kiln_value *matrix = cast_like(b, fourier_matrix(b, x, length, inverse, onesided), rows);
+        RESHAPE(b, wide, dims_between(x, 0, rank - 2), dims_between(x, rank - 2, rank));
+    kiln_value *matrix = fourier_matrix(b, wide, length, inverse, onesided);
     kiln_type result = x->type;
     result.dims[rank - 2] = dim_at(matrix, 2);
     result.dims[rank - 1] = dim_at(matrix, 3);
