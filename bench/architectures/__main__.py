@@ -6,6 +6,7 @@
 
 Exporting needs PyTorch and timm, or TensorFlow and tf2onnx. The check takes every export that the
 folder holds. TensorFlow judges SavedModels, and ONNX Runtime the rest, where it can run them.
+Outputs are compared in order, so a detector differs if rounding swaps two nearly equal scores.
 """
 
 import argparse

@@ -42,7 +42,7 @@ def enliven(module: nn.Module) -> nn.Module:
         if parameter.numel() > 1 and parameter.std() == 0:
             parameter += 0.1 * torch.randn_like(parameter)
     for layer in module.modules():
-        if getattr(layer, "running_var", None) is not None:
+        if getattr(layer, "running_var", None) is not None and (layer.running_var == 1).all():
             layer.running_mean.normal_(0, 0.1)
             layer.running_var.uniform_(0.5, 1.5)
     return module.eval()

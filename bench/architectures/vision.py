@@ -1,15 +1,18 @@
 """Classifiers from timm, and torchvision's detectors, segmenters, video and flow networks."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import timm
 import torch
 import torchvision
 
-from .subject import Subject
+from ..models.model import pictures
+from ..models.seeding import randomise, require_variation, take_statistics
+from .subject import Subject, tensors_in
 
 OPEN = (
     "convnext_atto convnextv2_atto edgenext_xx_small efficientvit_b0 eca_resnet33ts fastvit_t8 "
@@ -23,24 +26,34 @@ FIXED = (
 )
 
 
+def seeded(net: torch.nn.Module, shapes: Sequence[tuple[int, ...]]) -> Subject:
+    """A network of one input, with the statistics of pictures like those that it will get."""
+    rng = np.random.default_rng(0)
+    keyword = next(iter(inspect.signature(net.forward).parameters))
+    randomise(net)
+    batch = torch.from_numpy(pictures(rng, (8, *shapes[0][1:])))
+    take_statistics(net, batch)
+    with torch.no_grad():
+        require_variation(*(tensors_in(net(batch[i : i + 1]))[0] for i in (0, 1)))
+    return Subject(net, [{keyword: torch.from_numpy(pictures(rng, shape))} for shape in shapes])
+
+
 def classifier(name: str, is_open: bool) -> Subject:
     net = timm.create_model(name, num_classes=10)
     side = net.default_cfg["input_size"][1]
     sizes = (
         [(2, 64, 96), (1, 96, 64), (3, 64, 64)] if is_open else [(n, side, side) for n in (2, 1)]
     )
-    return Subject(net, [{"x": torch.randn(n, 3, height, width)} for n, height, width in sizes])
+    return seeded(net, [(n, 3, height, width) for n, height, width in sizes])
 
 
 def torchvision_net(name: str, *shapes: tuple[int, ...], **options: Any) -> Subject:
-    net = torchvision.models.get_model(name, **options)
-    (keyword,) = inspect.signature(net.forward).parameters
-    return Subject(net, [{keyword: torch.randn(shape)} for shape in shapes])
+    return seeded(torchvision.models.get_model(name, **options), shapes)
 
 
 def detector(name: str, **options: Any) -> Subject:
     net = torchvision.models.get_model(name, weights_backbone=None, num_classes=4, **options)
-    return Subject(net, [{"images": torch.rand(1, 3, 96, side)} for side in (128, 96)])
+    return seeded(net, [(1, 3, 96, side) for side in (128, 96)])
 
 
 def flow() -> Subject:
