@@ -109,6 +109,12 @@ static void take_bounds(matcher *m) {
     take(m, next);
 }
 
+static bool take_hard_swish(matcher *m) {
+    const kiln_instruction *next = next_if(m, KILN_FN_HARD_SWISH);
+    if (next) take(m, next);
+    return next != NULL;
+}
+
 static void take_saturation(matcher *m) {
     const kiln_instruction *next = next_if(m, KILN_FN_SATURATE);
     if (!next || next != &m->program->code[m->program->length - 1]) return;
@@ -168,7 +174,8 @@ bool kiln_cpu_prepare_epilogue(kiln_cpu_job *job, const kiln_program *program,
         take_numbers(&m, KILN_FN_ADD, &out->shift);
     }
     take_residual(&m, of_bytes);
-    take_bounds(&m);
+    out->has_hard_swish = !of_bytes && take_hard_swish(&m);
+    if (!out->has_hard_swish) take_bounds(&m);
     if (of_bytes) take_saturation(&m);
     out->has_rest = !is_done(&m);
     if (!out->has_rest) job->spent_input = out->residual;
@@ -207,10 +214,11 @@ static bool is_usual(const kiln_rescaling *r) {
 
 kiln_cpu_target kiln_cpu_bind_target(const kiln_cpu_job *job, const kiln_cpu_epilogue *epilogue,
                                      void *y, int thread) {
-    kiln_cpu_target target = {
-        .pitch = kiln_cpu_pitch(job->step->outputs[0]),
-        .finish = {job->inputs[2].data, .low = epilogue->low, .high = epilogue->high},
-        .kernels = job->machine->kernels};
+    kiln_cpu_target target = {.pitch = kiln_cpu_pitch(job->step->outputs[0]),
+                              .finish = {job->inputs[2].data, .low = epilogue->low,
+                                         .high = epilogue->high,
+                                         .has_hard_swish = epilogue->has_hard_swish},
+                              .kernels = job->machine->kernels};
     if (epilogue->residual)
         target.finish.residual_pitch = kiln_cpu_pitch(job->step->inputs[epilogue->residual]);
     if (kiln_is_byte(job->inputs[0].dtype)) {

@@ -1,6 +1,6 @@
 /* The bias and the epilogue of Conv, ConvTranspose and MatMul. The output is seen as rows of its
- * last axis. Kernels apply a leading residual and bounds, and to sums of bytes their scales too; a
- * program does the rest in the cache. */
+ * last axis. Kernels apply a leading residual and bounds or hard swish, and to sums of bytes their
+ * scales too; a program does the rest in the cache. */
 #ifndef KILN_CPU_EPILOGUE_H
 #define KILN_CPU_EPILOGUE_H
 
@@ -23,6 +23,7 @@ typedef struct kiln_cpu_numbers {
 typedef struct kiln_cpu_epilogue {
     int residual; /* The input that is added first; 0 if none. */
     float low, high;
+    bool has_hard_swish;
     kiln_cpu_numbers scale, shift, residual_scale; /* For bytes. */
     bool has_rest;
     /* The output is not float32, so the rest reads the sums from scratch: a shared copy of the
@@ -69,9 +70,12 @@ static inline kiln_finish kiln_cpu_finish_at(const kiln_cpu_target *target, int6
  * by itself. */
 static inline kiln_finish kiln_cpu_finish_of_pass(kiln_finish whole, const float *y, int64_t pitch,
                                                   bool is_first, bool is_last) {
-    return (kiln_finish){is_first ? whole.bias : NULL, is_first ? whole.residual : y,
-                         is_first ? whole.residual_pitch : pitch, is_last ? whole.low : -INFINITY,
-                         is_last ? whole.high : INFINITY};
+    return (kiln_finish){is_first ? whole.bias : NULL,
+                         is_first ? whole.residual : y,
+                         is_first ? whole.residual_pitch : pitch,
+                         is_last ? whole.low : -INFINITY,
+                         is_last ? whole.high : INFINITY,
+                         is_last && whole.has_hard_swish};
 }
 
 /* As kiln_cpu_finish_at(), for at most KILN_CPU_MOST_ROWS rows and KILN_STRIP columns. */

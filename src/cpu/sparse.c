@@ -59,14 +59,15 @@ kiln_cpu_sparse kiln_cpu_reserve_sparse(kiln_cpu_job *job, const kiln_cpu_partit
     return (kiln_cpu_sparse){0};
 }
 
-static int count_steps(kiln_dtype dtype, const void *upper, const void *lower, kiln_range steps) {
+static inline int count_steps(kiln_dtype dtype, const void *upper, const void *lower, int64_t first,
+                              int64_t length) {
     int count = 0;
     if (dtype == KILN_F32) {
-        for (int64_t k = steps.first; k < steps.end; k++)
-            count += (((const float *)upper)[k] != 0) | (((const float *)lower)[k] != 0);
+        const float *a = (const float *)upper + first, *b = (const float *)lower + first;
+        for (int64_t k = 0; k < length; k++) count += (a[k] != 0) | (b[k] != 0);
     } else {
-        for (int64_t k = steps.first; k < steps.end; k++)
-            count += (((const uint8_t *)upper)[k] | ((const uint8_t *)lower)[k]) != 0;
+        const uint8_t *a = (const uint8_t *)upper + first, *b = (const uint8_t *)lower + first;
+        for (int64_t k = 0; k < length; k++) count += (a[k] | b[k]) != 0;
     }
     return count;
 }
@@ -79,8 +80,10 @@ double kiln_cpu_sample_density(const kiln_row_runs *rows) {
         const int64_t row = i * rows->rows / SAMPLES,
                       first = (rows->depth - length) * i / (SAMPLES - 1);
         const void *const *runs = rows->runs + segment * rows->rows + row;
-        count += count_steps(rows->dtype, runs[0], runs[row + 1 < rows->rows],
-                             (kiln_range){first, first + length});
+        const void *lower = runs[row + 1 < rows->rows];
+        /* The compiler vectorises a constant length. */
+        count += length == LENGTH ? count_steps(rows->dtype, runs[0], lower, first, LENGTH)
+                                  : count_steps(rows->dtype, runs[0], lower, first, length);
         if (i + 1 == ENOUGH_IF_FULL && count == ENOUGH_IF_FULL * length) return 1;
         if (++segment == rows->segments) segment = 0;
     }

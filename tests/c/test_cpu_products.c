@@ -8,6 +8,8 @@ static const kiln_instruction add_gelu[] = {F(ADD, 1, 0), F(GELU, 2)};
 static const kiln_instruction relu_add[] = {F(RELU, 0), F(ADD, 2, 1)};
 static const kiln_instruction add_twice[] = {F(ADD, 0, 1), F(RELU, 2), F(MUL, 2, 3)};
 static const kiln_instruction affine[] = {F(MUL, 0, 1), F(ADD, 3, 2), F(HARD_SWISH, 4)};
+static const kiln_instruction swish[] = {F(HARD_SWISH, 0)};
+static const kiln_instruction add_swish_relu[] = {F(ADD, 0, 1), F(HARD_SWISH, 2), F(RELU, 3)};
 static const kiln_instruction narrow[] = {F(RELU, 0), {KILN_FN_CAST, KILN_F16, {1}}};
 static const kiln_program epilogues[] = {{0},
                                          PROGRAM(1, relu),
@@ -18,6 +20,8 @@ static const kiln_program epilogues[] = {{0},
                                          PROGRAM(2, relu_add),
                                          PROGRAM(2, add_twice),
                                          PROGRAM(3, affine),
+                                         PROGRAM(1, swish),
+                                         PROGRAM(2, add_swish_relu),
                                          PROGRAM(1, narrow)};
 
 /* Emits the node with a random bias and epilogue. `epilogue` lies in `attrs`. */

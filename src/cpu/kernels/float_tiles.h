@@ -34,6 +34,9 @@ INLINE void store_tile(tile_sums sums, tile_size size, const kiln_gemm_block *bl
             EACH_VECTOR(v, size) sums[r][v] = at_most(sums[r][v], splat(block->finish.high));
         }
     }
+    if (block->finish.has_hard_swish) {
+        EACH_ROW(r, size) EACH_VECTOR(v, size) sums[r][v] = vec_hard_swish(sums[r][v]);
+    }
     EACH_ROW(r, size) {
         EACH_VECTOR(v, size) store_some(c + v * LANES, sums[r][v], lanes_in(size, v, columns));
         c += pitch;

@@ -96,11 +96,6 @@ INLINE vec vec_gelu_tanh(vec x) {
     return times_sigmoid(x, x * multiply_add(x * x, splat(0.0713548163F), splat(1.59576912F)));
 }
 
-INLINE vec vec_hard_swish(vec x) {
-    vec gate = multiply_add(x, splat(1.0F / 6), splat(0.5F));
-    return x * at_most(at_least(gate, splat(0)), splat(1));
-}
-
 /* term + log(1 + e), for e from -0.5 to 1, as 2 atanh(e / (2 + e)). */
 INLINE vec plus_log1p(vec term, vec e) {
     static const float series[] = {2.0F / 13, 2.0F / 11, 2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3, 2};

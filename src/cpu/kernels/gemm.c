@@ -1,4 +1,5 @@
 /* The product of float32 matrices. */
+#define WORDS_ARE_FLOATS
 #include "cpu/kernels/float_tiles.h"
 
 INLINE vec add_words(vec x, vec weights, vec sums) {

@@ -14,12 +14,14 @@ enum {
 };
 
 /* The part of an epilogue that kernels apply while the sums are in registers:
- * clamp(sum + bias + residual, low, high). Pointers may be NULL, and are indexed as the output. */
+ * clamp(sum + bias + residual, low, high), or a hard swish in place of the clamp. Pointers may be
+ * NULL, and are indexed as the output. */
 typedef struct kiln_finish {
     const float *bias;
     const float *residual;
     int64_t residual_pitch;
     float low, high;
+    bool has_hard_swish;
 } kiln_finish;
 
 /* ---- Matrix products. ---- */
@@ -122,7 +124,7 @@ typedef struct kiln_sparse_multiplier {
     int panels, depth; /* The most in a block. */
     size_t value_size;
     int entries_per_step; /* At most. */
-    /* Fitted on Zen 3, in the dense product's multiplications: one that is not left out, the
+    /* Fitted on Zen 3 and 4, in the dense product's multiplications: one that is not left out, the
      * listing of an element, and what each result takes more. */
     struct {
         double product, element, result;

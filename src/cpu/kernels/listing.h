@@ -17,8 +17,10 @@ INLINE int list_element(place from, kiln_nonzeros to, int64_t at);
 #if defined(__AVX2__)
 INLINE int list_piece(place from, kiln_nonzeros to, int64_t at);
 
-enum { PIECE = 8 };
+enum { PIECE = LANES };
+#endif
 
+#if defined(KILN_FAMILY_AVX2)
 /* For each mask of eight bits, the numbers of those that are set, in bytes from the lowest on. */
 #define BELOW(mask, bit) __builtin_popcount((mask) & ((1 << (bit)) - 1))
 #define BIT(mask, bit) ((uint64_t)((mask) >> (bit)&1) * (bit) << 8 * BELOW(mask, bit))

@@ -14,7 +14,18 @@ INLINE int list_element(place from, kiln_nonzeros to, int64_t at) {
     return (*from.upper != 0) | (*from.lower != 0);
 }
 
-#if defined(__AVX2__)
+#if defined(KILN_FAMILY_AVX512)
+/* Compressing straight into memory is microcoded on Zen 4. */
+INLINE int list_piece(place from, kiln_nonzeros to, int64_t at) {
+    const vec upper = load(from.upper), lower = load(from.lower);
+    const __mmask16 mask = _mm512_cmp_ps_mask(_mm512_or_ps(upper, lower), splat(0), _CMP_NEQ_UQ);
+    store((float *)to.upper + at, _mm512_maskz_compress_ps(mask, upper));
+    store((float *)to.lower + at, _mm512_maskz_compress_ps(mask, lower));
+    const __m512i steps = (__m512i)(lane_numbers() + (int32_t)from.step);
+    store_bytes(to.steps + at, (ivec)_mm512_maskz_compress_epi32(mask, steps), LANES);
+    return __builtin_popcount(mask);
+}
+#elif defined(KILN_FAMILY_AVX2)
 INLINE int list_piece(place from, kiln_nonzeros to, int64_t at) {
     const __m256 upper = _mm256_loadu_ps(from.upper), lower = _mm256_loadu_ps(from.lower);
     const unsigned mask = (unsigned)_mm256_movemask_ps(
@@ -77,8 +88,8 @@ INLINE void store_results(const kiln_sparse_block *block, pair_sums sums, int pa
     }
 }
 
-/* Only AVX2 has been timed, so the others need a clear gain. */
-#define MARGIN (LANES == 8 ? 1.1 : 1.4)
+/* Only x86-64 has been timed, so the others need a clear gain. */
+#define MARGIN (LANES >= 8 ? 1.1 : 1.4)
 
 /* A block of weights takes 16 KiB. */
 const kiln_sparse_multiplier KILN_KERNEL(sparse) = {.panels = SPARSE_PANELS,

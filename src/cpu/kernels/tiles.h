@@ -26,9 +26,18 @@ enum { HAS_SHORT_STEPS = false };
 typedef float word __attribute__((may_alias, aligned(1)));
 typedef vec tile_sums[TILE_ROWS][TILE_VECTORS];
 
+/* How a tile goes along the depth. */
+typedef enum tile_loop {
+    PLAIN_LOOP,
+    UNROLLED_LOOP,
+    STREAMING_LOOP,  /* It fetches a part of every run of the lookahead. */
+    HALF_VECTOR_LOOP /* It leaves out the upper half of its last vector. */
+} tile_loop;
+
 /* Constants in each specialised function. */
 typedef struct tile_size {
     int rows, vectors;
+    tile_loop loop;
 } tile_size;
 
 /* `sums` plus, in each lane, the dot product of two words. */
@@ -39,12 +48,28 @@ INLINE void prefetch_results(const kiln_gemm_block *block, tile_size size, int64
 INLINE void store_results(const kiln_gemm_block *block, tile_size size, int64_t row, int64_t column,
                           tile_sums sums);
 
+/* Zen 4 takes half as long over half a vector, which widths such as 24 and 40 end in. This is in
+ * assembly so that the sums stay in their wide register. */
+#if defined(KILN_FAMILY_AVX512) && defined(WORDS_ARE_FLOATS)
+enum { HAS_HALF_VECTORS = true };
+INLINE vec add_half_words(vec x, vec weights, vec sums) {
+    __asm__("vfmadd231ps %t2, %t1, %t0" : "+v"(sums) : "v"(x), "v"(weights));
+    return sums;
+}
+#else
+enum { HAS_HALF_VECTORS = false };
+INLINE vec add_half_words(vec x, vec weights, vec sums) {
+    return add_words(x, weights, sums);
+}
+#endif
+
 /* Walks through a block's lookahead, of which each tile takes a share. */
 typedef struct prefetcher {
     const char *run;
     int64_t stride;
     int runs_left, tiles_per_run, tile_in_run;
     int64_t step, share; /* Bytes for each step of the depth, and for each tile. */
+    bool streams;        /* There are too few tiles to give each run its own. */
 } prefetcher;
 
 /* Tiles of one size, one below the other. */
@@ -76,7 +101,11 @@ INLINE void add_step(tile_sums sums, tile_size size, const word *const *a, int64
     weights[v] = load(b + v / PANEL_VECTORS * panel_stride + v % PANEL_VECTORS * LANES);
     EACH_ROW(r, size) {
         vec x = splat(a[r][k]);
-        EACH_VECTOR(v, size) sums[r][v] = add_words(x, weights[v], sums[r][v]);
+        EACH_VECTOR(v, size) {
+            sums[r][v] = size.loop == HALF_VECTOR_LOOP && v == size.vectors - 1
+                             ? add_half_words(x, weights[v], sums[r][v])
+                             : add_words(x, weights[v], sums[r][v]);
+        }
     }
 }
 
@@ -133,13 +162,15 @@ INLINE void add_run_unrolled(tile_sums sums, tile_size size, const kiln_gemm_blo
 INLINE void add_run(tile_sums sums, tile_size size, const kiln_gemm_block *block, const word **a,
                     uintptr_t distance, cursor *at) {
     const int64_t stride = block->panel_stride;
+    const int runs = size.loop == STREAMING_LOOP ? size.vectors / PANEL_VECTORS : 1;
     int64_t k = -block->depth;
     EACH_ROW(r, size) a[r] -= k;
     do {
         prefetch_line(size, a, k, distance);
         const int64_t end = kiln_min(k + LINE, 0);
         do {
-            __builtin_prefetch(at->ahead, 0, 2);
+            UNROLL for (int i = 0; i < runs; i++)
+                __builtin_prefetch(at->ahead + i * block->lookahead.stride, 0, 2);
             add_step(sums, size, a, k, at->b, stride);
             at->ahead += at->ahead_step;
             at->b += KILN_PANEL;
@@ -149,7 +180,7 @@ INLINE void add_run(tile_sums sums, tile_size size, const kiln_gemm_block *block
 
 /* The next tile's rows of `a` are fetched on the way. After the last come the next block's. */
 INLINE void add_products(tile_sums sums, tile_size size, const kiln_gemm_block *block, int64_t row,
-                         cursor at, bool unrolls) {
+                         cursor at) {
     const bool is_last = row + size.rows == block->rows;
     const int64_t below = is_last ? -row : size.rows, beyond = is_last ? block->a_lookahead : 0;
     const void *const *runs = block->a + row;
@@ -157,7 +188,7 @@ INLINE void add_products(tile_sums sums, tile_size size, const kiln_gemm_block *
         const word *a[TILE_ROWS];
         EACH_ROW(r, size) a[r] = (const word *)runs[r] + block->a_offset;
         const uintptr_t distance = prefetch_distance(runs[0], (const word *)runs[below] + beyond);
-        if (unrolls) {
+        if (size.loop == UNROLLED_LOOP) {
             add_run_unrolled(sums, size, block, a, distance, &at);
         } else {
             add_run(sums, size, block, a, distance, &at);
@@ -165,7 +196,7 @@ INLINE void add_products(tile_sums sums, tile_size size, const kiln_gemm_block *
     }
 }
 
-INLINE void compute_stack(const kiln_gemm_block *block, stack *at, tile_size size, bool unrolls) {
+INLINE void compute_stack(const kiln_gemm_block *block, stack *at, tile_size size) {
     const kiln_finish *finish = &block->finish;
     const int64_t column = at->column, columns = block->columns - column;
     const float *b = (const float *)block->b + column / KILN_PANEL * block->panel_stride;
@@ -181,9 +212,8 @@ INLINE void compute_stack(const kiln_gemm_block *block, stack *at, tile_size siz
                      (cursor){b,
                               looks_ahead ? ahead->run + ahead->tile_in_run * ahead->share
                                           : (const char *)block,
-                              looks_ahead ? ahead->step : 0},
-                     unrolls);
-        if (unrolls) HIDE(row);
+                              looks_ahead ? ahead->step : 0});
+        if (size.loop == UNROLLED_LOOP) HIDE(row);
         store_results(block, size, row, column, sums);
         if (looks_ahead && ++ahead->tile_in_run == ahead->tiles_per_run) {
             ahead->tile_in_run = 0;
@@ -193,18 +223,28 @@ INLINE void compute_stack(const kiln_gemm_block *block, stack *at, tile_size siz
     }
 }
 
+/* Each loop is compiled only for the families and sizes on which it gains. */
+INLINE void choose_loop(const kiln_gemm_block *block, stack *at, int rows, int vectors) {
+    if (HAS_SHORT_STEPS && rows > TILE_ROWS / 2 && at->ahead.step <= 16) {
+        compute_stack(block, at, (tile_size){rows, vectors, UNROLLED_LOOP});
+    } else if (vectors > 2 * PANEL_VECTORS && at->ahead.streams) {
+        compute_stack(block, at, (tile_size){rows, vectors, STREAMING_LOOP});
+    } else if (HAS_HALF_VECTORS && rows > TILE_ROWS / 2 &&
+               block->columns - at->column <= vectors * LANES - LANES / 2) {
+        compute_stack(block, at, (tile_size){rows, vectors, HALF_VECTOR_LOOP});
+    } else {
+        compute_stack(block, at, (tile_size){rows, vectors, PLAIN_LOOP});
+    }
+}
+
 /* A function for each size of tile, so that each has the registers to itself. */
 #define EACH_HEIGHT(X, vectors)                                                                    \
     X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
 #define EACH_SIZE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
 #define DEFINE_STACK(rows, vectors)                                                                \
     static void stack_##rows##x##vectors(const kiln_gemm_block *block, stack *at) {                \
-        if ((rows) > TILE_ROWS || (vectors) > TILE_VECTORS) return;                                \
-        if (HAS_SHORT_STEPS && (rows) > TILE_ROWS / 2 && at->ahead.step <= 16) {                   \
-            compute_stack(block, at, (tile_size){rows, vectors}, true);                            \
-        } else {                                                                                   \
-            compute_stack(block, at, (tile_size){rows, vectors}, false);                           \
-        }                                                                                          \
+        if ((rows) <= TILE_ROWS && (vectors) <= TILE_VECTORS)                                      \
+            choose_loop(block, at, rows, vectors);                                                 \
     }
 #define LIST_STACK(rows, vectors) [(vectors)-1][(rows)-1] = stack_##rows##x##vectors,
 
@@ -215,6 +255,12 @@ static void (*const stacks[4][6])(const kiln_gemm_block *, stack *) = {EACH_SIZE
 static prefetcher prefetcher_for(const kiln_gemm_block *block, int64_t tiles) {
     const kiln_lookahead *ahead = &block->lookahead;
     prefetcher p = {ahead->start, ahead->stride, ahead->runs, 1, 0, ahead->step};
+    /* A lone tile that reads whole lines is better left to the processor's own prefetcher. */
+    p.streams = tiles < ahead->runs && ahead->step < tiles * (int64_t)sizeof(word[LINE]);
+    if (p.streams) {
+        p.tiles_per_run = (int)tiles;
+        p.step = kiln_ceil_div(p.step, tiles);
+    }
     for (; p.step > 2 && 2 * (int64_t)p.tiles_per_run * p.runs_left <= tiles; p.step /= 2)
         p.tiles_per_run *= 2;
     p.share = p.step * block->segments * block->depth;

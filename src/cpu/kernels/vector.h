@@ -139,13 +139,19 @@ INLINE float lane_maximum(vec x) {
     return x[0];
 }
 
-/* Applies the residual and the bounds to `count` sums of output row `row`, from `column` on. */
+INLINE vec vec_hard_swish(vec x) {
+    vec gate = multiply_add(x, splat(1.0F / 6), splat(0.5F));
+    return x * at_most(at_least(gate, splat(0)), splat(1));
+}
+
+/* Applies all but the bias to `count` sums of output row `row`, from `column` on. */
 INLINE vec finished(const kiln_finish *finish, vec sum, int64_t row, int64_t column,
                     int64_t count) {
     if (finish->residual) {
         sum += load_some(finish->residual + row * finish->residual_pitch + column, count);
     }
-    return at_most(at_least(sum, splat(finish->low)), splat(finish->high));
+    return finish->has_hard_swish ? vec_hard_swish(sum)
+                                  : at_most(at_least(sum, splat(finish->low)), splat(finish->high));
 }
 
 INLINE vec numbers_at(kiln_per_column numbers, int64_t column, int64_t count) {

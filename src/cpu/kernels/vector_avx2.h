@@ -48,6 +48,8 @@ INLINE vec load_some(const float *from, int64_t count) {
 INLINE void store_some(float *to, vec x, int64_t count) {
     if (count >= LANES) {
         _mm256_storeu_ps(to, x);
+    } else if (count == LANES / 2) { /* Zen's masked stores are microcoded. */
+        _mm_storeu_ps(to, _mm256_castps256_ps128(x));
     } else {
         _mm256_maskstore_ps(to, first_lanes(count), x);
     }
