@@ -15,6 +15,8 @@ typedef struct check {
     const kiln_graph *single, *batched;
     kiln_argument *inputs, *outputs; /* Those of the batched run. */
     uint64_t most_memory;
+    const char *kernels;
+    const char *differing_output; /* The first, or NULL. */
 } check;
 
 typedef struct runner {
@@ -22,12 +24,12 @@ typedef struct runner {
     kiln_executor *executor;
 } runner;
 
-static kiln_error *start_runner(const kiln_graph *graph, runner *out) {
+static kiln_error *start_runner(const check *c, const kiln_graph *graph, runner *out) {
     kiln_engine *engine = out->engine = kiln_engine_create((kiln_log){0});
     if (!engine) return kiln_out_of_memory();
     KILN_TRY(kiln_graph_clone(graph, &engine->contents.graph));
     KILN_TRY(kiln_engine_finish(engine, (kiln_device_choice){&kiln_cpu_backend},
-                                &(kiln_build_options){0}));
+                                &(kiln_build_options){.kernels = c->kernels}));
     return kiln_executor_create(engine->schedule, engine->backend, engine->device,
                                 engine->allocator, &out->executor);
 }
@@ -116,17 +118,16 @@ static kiln_error *compare_sample(check *c, kiln_executor *executor, int sample)
         view->data = (char *)view->data + (size_t)sample * kiln_view_size(view);
     }
     KILN_TRY(run(c, executor, inputs, outputs));
-    for (size_t i = 0; i < output_count; i++) {
-        if (matches_sample(&c->outputs[i].view, sample, &outputs[i].view)) continue;
-        return kiln_errorf(KILN_INTERNAL_ERROR,
-                           "output '%s' of the rebatched model differs from single runs; build it "
-                           "without a range on the batch, and please report this model",
-                           c->single->outputs.at[i].name);
+    for (size_t i = 0; i < output_count && !c->differing_output; i++) {
+        if (!matches_sample(&c->outputs[i].view, sample, &outputs[i].view))
+            c->differing_output = c->single->outputs.at[i].name;
     }
     return NULL;
 }
 
-static kiln_error *compare(check *c) {
+static kiln_error *compare(check *c, const char *kernels) {
+    c->kernels = kernels;
+    c->differing_output = NULL;
     c->inputs = KILN_NEW(&c->arena, kiln_argument, c->batched->inputs.count);
     c->outputs = KILN_NEW(&c->arena, kiln_argument, c->batched->outputs.count);
     if (!c->inputs || !c->outputs) return kiln_out_of_memory();
@@ -135,15 +136,35 @@ static kiln_error *compare(check *c) {
         return kiln_errorf(KILN_INVALID_ARGUMENT, "node '%s' draws random numbers", node->name);
     }
     runner batched = {0}, single = {0};
-    kiln_error *error = start_runner(c->batched, &batched);
+    kiln_error *error = start_runner(c, c->batched, &batched);
     if (!error) error = run_batch(c, batched.executor);
     stop_runner(&batched);
-    if (!error) error = start_runner(c->single, &single);
-    for (int sample = 0; sample < SAMPLE_COUNT && !error; sample++) {
+    if (!error) error = start_runner(c, c->single, &single);
+    for (int sample = 0; sample < SAMPLE_COUNT && !error && !c->differing_output; sample++) {
         error = compare_sample(c, single.executor, sample);
     }
     stop_runner(&single);
     return error;
+}
+
+/* The fast kernels choose their method by the batch size, and methods round and overflow
+ * differently. So only the slow reference kernels can show that the rewriting is not at fault. */
+static kiln_error *judge(check *c, const kiln_log *log) {
+    KILN_TRY(compare(c, NULL));
+    const char *suspect = c->differing_output;
+    if (!suspect) return NULL;
+    kiln_logf(log, KILN_LOG_NOTICE,
+              "output '%s' depends on the batch size, which it does when a model overflows or "
+              "magnifies rounding; checking again with the reference kernels",
+              suspect);
+    kiln_error *unfinished = compare(c, "reference");
+    if (!unfinished && !c->differing_output) return NULL;
+    return kiln_error_join(
+        kiln_errorf(KILN_INTERNAL_ERROR,
+                    "output '%s' of the rebatched model differs from single runs; build it "
+                    "without a range on the batch, and please report this model",
+                    c->differing_output ? c->differing_output : suspect),
+        unfinished);
 }
 
 kiln_error *kiln_check_rebatching(const kiln_graph *single, const kiln_graph *batched,
@@ -151,7 +172,7 @@ kiln_error *kiln_check_rebatching(const kiln_graph *single, const kiln_graph *ba
     kiln_logf(log, KILN_LOG_PROGRESS, "checking the open batch against single runs");
     check c = {
         .single = single, .batched = batched, .most_memory = kiln_folded_limit(&single->limits)};
-    kiln_error *error = compare(&c);
+    kiln_error *error = judge(&c, log);
     kiln_arena_free(&c.arena);
     kiln_status status = kiln_error_status(error);
     bool is_large = status == KILN_LIMIT_EXCEEDED;

@@ -165,3 +165,16 @@ def test_each_sample_gets_its_own_random_numbers(device):
     engine, _ = rebatch(make_model(nodes, {"x": [1, 8]}, "y"), {"x": "1..4x8"}, device)
     first, second = engine.run({"x": np.zeros((2, 8), np.float32)})["y"]
     assert np.all(first != second)
+
+
+def test_kernels_that_overflow_differently_are_not_blamed_on_rebatching():
+    """Winograd's method, which pays only for the batch, makes NaN of an infinite weight."""
+    weights = {"w": random(256, 256, 3, 3)}
+    weights["w"][:128, 0, 0, 0] = -np.inf
+    nodes = [node("Conv", "x w", "c"), node("Relu", "c", "y")]
+    model = make_model(nodes, {"x": [1, 256, 6, 6]}, "y", weights)
+    with pytest.warns(tensorkiln.KilnWarning, match="'y' depends on the batch size"):
+        engine = tensorkiln.build(model, device="cpu", shapes={"x": "1..4x256x6x6"})
+    x = random(3, 256, 6, 6)
+    expected = [reference(model, {"x": sample[None]})["y"] for sample in x]
+    assert_close(engine.run(x)["y"][:, 128:], np.concatenate(expected)[:, 128:])
