@@ -167,14 +167,35 @@ def test_each_sample_gets_its_own_random_numbers(device):
     assert np.all(first != second)
 
 
-def test_kernels_that_overflow_differently_are_not_blamed_on_rebatching():
+def overflowing_layer():
     """Winograd's method, which pays only for the batch, makes NaN of an infinite weight."""
     weights = {"w": random(256, 256, 3, 3)}
     weights["w"][:128, 0, 0, 0] = -np.inf
-    nodes = [node("Conv", "x w", "c"), node("Relu", "c", "y")]
+    return [node("Conv", "x w", "c"), node("Relu", "c", "y")], weights
+
+
+def test_kernels_that_overflow_differently_are_not_blamed_on_rebatching():
+    nodes, weights = overflowing_layer()
     model = make_model(nodes, {"x": [1, 256, 6, 6]}, "y", weights)
     with pytest.warns(tensorkiln.KilnWarning, match="'y' depends on the batch size"):
         engine = tensorkiln.build(model, device="cpu", shapes={"x": "1..4x256x6x6"})
     x = random(3, 256, 6, 6)
     expected = [reference(model, {"x": sample[None]})["y"] for sample in x]
     assert_close(engine.run(x)["y"][:, 128:], np.concatenate(expected)[:, 128:])
+
+
+def test_a_difference_stands_if_the_reference_kernels_cannot_finish():
+    """Only they need room for all of the expanded strip: the fast ones chain it to its pool."""
+    nodes, weights = overflowing_layer()
+    weights["expansion"] = random(512, 4, 1, 1)
+    nodes += [
+        node("Conv", "strip expansion", "expanded"),
+        node("MaxPool", "expanded", "z", kernel_shape=[1, 16]),
+    ]
+    model = make_model(nodes, {"x": [1, 256, 6, 6], "strip": [1, 4, 4096, 16]}, "y z", weights)
+    shapes = {"x": "1..4x256x6x6", "strip": "1..4x4x4096x16"}
+    with (
+        pytest.warns(tensorkiln.KilnWarning, match="'y' depends on the batch size"),
+        pytest.raises(tensorkiln.KilnError, match=r"(?s)'y' of the rebatched model.*memory"),
+    ):
+        tensorkiln.build(model, device="cpu", shapes=shapes, max_folded=200 << 20)
