@@ -38,7 +38,7 @@ static const kiln_cpu_operator *const candidates[KILN_OP_ID_LIMIT][MOST_CANDIDAT
     [KILN_OP_GRID_SAMPLE] = {&kiln_cpu_grid_sample},
     [KILN_OP_ROI_ALIGN] = {&kiln_cpu_split_reference},
     [KILN_OP_CROP_AND_RESIZE] = {&kiln_cpu_split_reference},
-    [KILN_OP_TOP_K] = {&kiln_cpu_split_reference},
+    [KILN_OP_TOP_K] = {&kiln_cpu_top_k, &kiln_cpu_split_reference},
     [KILN_OP_DETECT] = {&kiln_cpu_detect},
     [KILN_OP_NMS] = {&kiln_cpu_nms}};
 

@@ -185,6 +185,22 @@ static void test_top_k(void) {
     finish_trial_with(&t, outputs, 3);
 }
 
+/* Rows of few distinct values have ties across the bound, and some have it at a NaN. */
+static void test_top_k_of_long_rows(void) {
+    static const float odd_values[] = {NAN, INFINITY, -INFINITY, -0.0F, 0, 1e-42F};
+    trial t = begin_trial(0);
+    const int64_t rows = size_or_empty(6), length = between(40, one_in(4) ? 20000 : 700);
+    kiln_value *inputs[] = {input(&t, SHAPE(rows, length)),
+                            kiln_emit_int(&t.b, size_or_empty(length / ONE_OF(8, 40)))},
+               *outputs[2];
+    float *x = t.inputs[0].view.data;
+    const float levels = (float)ONE_OF(1, 20, 1000000), odd = odd_values[between(0, 5)];
+    const int rarity = (int)ONE_OF(1, 2, 30, 1000, 1000000);
+    for (int64_t i = 0; i < rows * length; i++) x[i] = one_in(rarity) ? odd : roundf(x[i] * levels);
+    kiln_emit_node(&t.b, &kiln_op_top_k, &(kiln_top_k_attrs){1, one_in(2)}, inputs, 2, outputs);
+    finish_trial_with(&t, outputs, 2);
+}
+
 static void test_boxes(void) {
     trial t = begin_trial(2e-6);
     const int64_t boxes = between(1, 60), classes = between(1, 20);
@@ -217,11 +233,12 @@ int main(int argc, char **argv) {
     repeat(test_gather_elements, 80, argv);
     repeat(test_grid_sample, 80, argv);
     repeat(test_top_k, 20, argv);
+    repeat(test_top_k_of_long_rows, 120, argv);
     repeat(test_boxes, 20, argv);
     CHECK(has_run("<pitched transpose>") && has_run("<pitched expand>") &&
           has_run("<pitched slice>"));
     CHECK(has_run("<pitched pad>") && has_run("<pitched concat>") && has_run("<gather>"));
-    CHECK(has_run("<gather_elements>") && has_run("<grid_sample>"));
+    CHECK(has_run("<gather_elements>") && has_run("<grid_sample>") && has_run("<top_k>"));
     CHECK(has_run("<resize>") && has_run("<split_reference>") && has_run("<nms>"));
     kiln_text_free(&kernels_seen);
     return 0;

@@ -10,7 +10,7 @@ extern const kiln_cpu_operator kiln_cpu_conv_transpose, kiln_cpu_pool, kiln_cpu_
     kiln_cpu_grid_sample;
 extern const kiln_cpu_operator kiln_cpu_matmul, kiln_cpu_attention, kiln_cpu_rnn;
 extern const kiln_cpu_operator kiln_cpu_pointwise, kiln_cpu_reduce, kiln_cpu_arg_reduce,
-    kiln_cpu_softmax;
+    kiln_cpu_top_k, kiln_cpu_softmax;
 extern const kiln_cpu_operator kiln_cpu_row_norm, kiln_cpu_column_norm;
 extern const kiln_cpu_operator kiln_cpu_transpose, kiln_cpu_expand, kiln_cpu_concat;
 extern const kiln_cpu_operator kiln_cpu_slice, kiln_cpu_pad, kiln_cpu_gather,
