@@ -29,6 +29,7 @@ ENTRIES = {
     "mobilenet_v3": classifier("mobilenet_v3_large"),
     "resnext": classifier("resnext50_32x4d"),
     "unet": Entry(vision.unet, vision.OPEN_IMAGE),
+    "unet_3d": Entry(vision.unet_3d, vision.VOLUME),
     "deeplabv3": Entry(vision.deeplabv3, vision.OPEN_IMAGE),
     "mask_rcnn": Entry(vision.mask_rcnn, vision.ONE_IMAGE),
     "yolov8s": Entry(yolo.yolov8s, yolo.inputs(), yolo.SIZES),

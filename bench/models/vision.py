@@ -1,5 +1,7 @@
 """Classifiers, segmenters and Mask R-CNN."""
 
+from functools import partial
+
 import torch
 import torchvision
 from torch import nn
@@ -9,6 +11,7 @@ from .seeding import check_outputs_vary, randomise, seeded, take_statistics
 
 OPEN_IMAGE = (Input("input", ("batch", 3, "height", "width")),)
 ONE_IMAGE = (Input("input", (3, "height", "width")),)
+VOLUME = (Input("input", ("batch", 1, 64, 64, 64)),)
 
 
 def classifier_inputs(name: str) -> tuple[Input]:
@@ -58,6 +61,38 @@ class UNet(nn.Module):
 
 def unet() -> Model:
     return seeded(Model(UNet(), OPEN_IMAGE, ["logits"]))
+
+
+def volume_block(inputs: int, outputs: int, stride: int) -> nn.Sequential:
+    block = partial(
+        torchvision.ops.Conv3dNormActivation, norm_layer=partial(nn.InstanceNorm3d, affine=True)
+    )
+    return nn.Sequential(block(inputs, outputs, stride=stride), block(outputs, outputs))
+
+
+class UNet3d(nn.Module):
+    """As for medical scans: instance norms, and strided convolutions in place of pools."""
+
+    def __init__(self, widths: tuple[int, ...] = (32, 64, 128, 256)) -> None:
+        super().__init__()
+        self.down = nn.ModuleList(map(volume_block, (1, *widths), widths, (1, 2, 2, 2)))
+        rising = widths[-2::-1]
+        self.up = nn.ModuleList(nn.ConvTranspose3d(2 * w, w, 2, stride=2) for w in rising)
+        self.merge = nn.ModuleList(volume_block(2 * w, w, 1) for w in rising)
+        self.head = nn.Conv3d(widths[0], 3, 1)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        skips: list[torch.Tensor] = []
+        for stage in self.down:
+            skips.append(stage(skips[-1] if skips else x))
+        x = skips.pop()
+        for up, merge in zip(self.up, self.merge, strict=True):
+            x = merge(torch.cat([skips.pop(), up(x)], 1))
+        return self.head(x)
+
+
+def unet_3d() -> Model:
+    return seeded(Model(UNet3d(), VOLUME, ["logits"]))
 
 
 class DeepLab(nn.Module):

@@ -21,8 +21,10 @@ static bool is_plain_product(const kiln_node *node) {
         return node->op->id == KILN_OP_MATMUL || node->op->id == KILN_OP_GATHER;
     const kiln_conv_attrs *conv = node->attrs;
     const kiln_type *weights = &node->inputs[1]->type;
-    const bool may_suit_winograd = weights->rank == 4 && weights->dims[1].value == 3 &&
-                                   weights->dims[2].value == 3 && conv->window.strides.at[0] == 1;
+    const int y = weights->rank - 3;
+    const bool may_suit_winograd = y > 0 && weights->dims[y].value == 3 &&
+                                   weights->dims[y + 1].value == 3 &&
+                                   conv->window.strides.at[y - 1] == 1;
     return conv->groups == 1 && !may_suit_winograd;
 }
 

@@ -125,6 +125,33 @@ static void test_winograd(void) {
                  pitched_output(&t, emit_square_conv(&t, x, between(16, most_channels), 3, 1, 1)));
 }
 
+/* Dilated, or with any window along a third axis; in groups, or wide enough for several slabs. */
+static void test_winograd_of_other_windows(void) {
+    trial t = begin_trial(1e-4);
+    const int rank = (int)between(2, 3);
+    const bool is_wide = one_in(6);
+    const int64_t groups = is_wide ? 1 : ONE_OF(1, 1, 2),
+                  inputs = between(16, 24) * (is_wide ? 8 : 1);
+    kiln_shape x = {rank + 2, {between(1, 2)}},
+               w = {rank + 2, {groups * between(16, is_wide ? 70 : 24)}};
+    kiln_conv_attrs attrs = {random_window(rank, x.dims + 1, w.dims + 1), (int32_t)groups};
+    attrs.window.padding = KILN_PADDING_EXPLICIT;
+    for (int i = rank - 2; i < rank; i++) {
+        const int64_t dilation = attrs.window.dilations.at[i] = between(1, is_wide ? 2 : 5);
+        const int64_t front = attrs.window.pads.at[i] = between(0, dilation + 1),
+                      back = attrs.window.pads.at[rank + i] = between(0, dilation);
+        attrs.window.strides.at[i] = 1;
+        w.dims[i + 1] = 3;
+        x.dims[i + 1] = between(3 * dilation, 7 * dilation + 1) + 2 * dilation - front - back;
+    }
+    x.dims[rank + 1] = groups * inputs;
+    w.dims[rank + 1] = inputs;
+    kiln_value *image = pitched_input(&t, x),
+               *filter = weights(&t, one_in(4) ? KILN_F16 : KILN_F32, w, KILN_PACKING_PANEL16);
+    finish_trial(&t, pitched_output(&t, emit_product(&t, &kiln_op_conv, &attrs, &attrs.epilogue,
+                                                     image, filter, false)));
+}
+
 /* Enough tiles for several rounds; then too little workspace for any. */
 static void test_winograd_rounds_and_workspace(void) {
     for (int is_lean = 0; is_lean <= 1; is_lean++) {
@@ -315,6 +342,9 @@ int main(int argc, char **argv) {
     (void)argc;
     test_moves_alone_are_not_sliced();
     test_winograd_rounds_and_workspace();
+    kiln_text_free(&kernels_seen);
+    repeat(test_winograd_of_other_windows, 48, argv);
+    CHECK(has_run("winograd"));
     test_zeroes_are_left_out();
     repeat(test_sparse_conv, 40, argv);
     repeat(test_sparse_matmul, 30, argv);

@@ -249,8 +249,9 @@ typedef struct kiln_winograd_tile {
     const float *sums;
     int64_t position_stride, channels;
     float *y;
-    int64_t y_pitch, y_width; /* Of the image. */
-    int height, width;        /* Of the part of the tile that is inside it. */
+    int64_t y_pitch;
+    int64_t row_step, column_step; /* In pixels of the image. */
+    int height, width;             /* Of the part of the tile that is inside it. */
     kiln_finish finish;
 } kiln_winograd_tile;
 typedef void kiln_winograd_output_fn(const kiln_winograd_tile *tile);

@@ -123,7 +123,7 @@ INLINE void output_vector(const kiln_winograd_tile *tile, int64_t channel, int64
         transform_sums(line, done);
         UNROLL for (int y = 0; y < TILE; y++) {
             if (y >= tile->height) break;
-            int64_t pixel = y * tile->y_width + x;
+            int64_t pixel = y * tile->row_step + x * tile->column_step;
             store_some(tile->y + pixel * tile->y_pitch + channel,
                        finished(&tile->finish, done[y] + bias, pixel, channel, count), count);
         }
