@@ -1,5 +1,7 @@
 #include "cpu/layer.h"
 
+#include <math.h>
+
 /* Measured on Zen 4, whose second-level cache has 1 MiB. */
 enum {
     ENCODED_WORDS = 192 << 10, /* That a thread holds, */
@@ -59,6 +61,9 @@ bool kiln_cpu_prepare_layer(kiln_cpu_job *job, const kiln_program *epilogue,
     job->splits_channels = out->partition.column_parts > 1 && out->partition.row_parts == 1;
     out->most_rows = kiln_min(sizes.rows, most_rows);
     out->table = kiln_cpu_reserve_private(job, out->most_rows * sizes.segments, sizeof(void *));
+    out->padding =
+        kiln_cpu_reserve_private(job, sizes.has_padding ? sizes.depth : 0, kiln_dtype_size(dtype));
+    out->padded_share = multiplier ? 0 : sizes.padded_share;
     out->found_rows = kiln_cpu_reserve_private(job, 1, sizeof(found_rows));
     if (multiplier) {
         static const char *const names[][2] = {{"conv_bf16", "conv_int8"},
@@ -93,7 +98,8 @@ static void find_rows(const kiln_cpu_layer_run *run, const kiln_cpu_part *part, 
      * not change the result, but a deeper dense product rounds in another order. */
     const bool may_list =
         !is_band || kiln_is_byte(runs.dtype) || layer->partition.depth <= KILN_CPU_BLOCK_DEPTH;
-    found->are_listed = may_list && kiln_cpu_list_rows(job, &layer->sparse, &runs, thread);
+    found->are_listed =
+        may_list && kiln_cpu_list_rows(job, &layer->sparse, &runs, 1 - layer->padded_share, thread);
     if (found->are_listed || !layer->encoded_pitch) return;
     uint32_t *encoded = kiln_cpu_private(job, thread, layer->encoded);
     layer->multiplier->encode_rows(&runs, encoded, layer->encoded_pitch);
@@ -114,6 +120,7 @@ static void multiply_rows(const kiln_cpu_layer_run *run, const kiln_cpu_part *pa
                               layer->encoded_pitch ? layer->encoded_table : layer->table),
         .segments = segments,
         .depth = layer->partition.depth / segments,
+        .padding = layer->padded_share > 0 ? kiln_cpu_private(job, thread, layer->padding) : NULL,
         .rows = part->rows,
         .columns = part->columns,
         .target = &target,
@@ -144,7 +151,8 @@ static void run_task(const void *argument, int64_t task, int thread) {
 double kiln_cpu_layer_cost(const kiln_cpu_layer_run *run) {
     enum { PLACES = 4, ROWS = 18 };
     const kiln_cpu_layer *layer = run->layer;
-    if (!layer->sparse.multiplier) return 1;
+    const double dense = 1 - layer->padded_share;
+    if (!layer->sparse.multiplier) return dense;
     const int64_t rows = kiln_min(layer->most_rows, ROWS);
     const void **table = kiln_cpu_private(run->job, 0, layer->table);
     double density = 0;
@@ -154,7 +162,8 @@ double kiln_cpu_layer_cost(const kiln_cpu_layer_run *run) {
         density += kiln_cpu_sample_density(
             &(kiln_row_runs){table, KILN_F32, rows, layer->segments, layer->depth});
     }
-    return kiln_cpu_sparse_cost(&layer->sparse, layer->partition.most_rows, density / PLACES);
+    return fmin(dense,
+                kiln_cpu_sparse_cost(&layer->sparse, layer->partition.most_rows, density / PLACES));
 }
 
 void kiln_cpu_run_layer(const kiln_cpu_layer_run *run) {

@@ -11,6 +11,8 @@ typedef struct kiln_cpu_layer {
     const kiln_multiplier *multiplier; /* NULL for float32. */
     int64_t encoded_pitch;             /* In words. 0 if the rows are multiplied where they lie. */
     size_t table, buffer, encoded, encoded_table, found_rows;
+    size_t padding; /* A segment of zeroes, which is for point_at_rows() to fill and point at. */
+    double padded_share; /* 0 unless the kernels leave it out, which those for float32 do. */
     kiln_cpu_sparse sparse;
     kiln_cpu_epilogue epilogue;
 } kiln_cpu_layer;
@@ -18,6 +20,8 @@ typedef struct kiln_cpu_layer {
 /* `count` products of [rows, segments * depth] and [segments * depth, columns]. */
 typedef struct kiln_cpu_layer_sizes {
     int64_t count, rows, segments, depth, columns;
+    bool has_padding;
+    double padded_share; /* Of the segments, those that are padding in whole tiles. */
 } kiln_cpu_layer_sizes;
 
 /* What would multiply by the job's weights, whose columns come in groups; NULL for float32. */
@@ -40,7 +44,7 @@ typedef struct kiln_cpu_layer_run {
     void (*place)(const kiln_cpu_job *job, int64_t index, kiln_cpu_product *product);
 } kiln_cpu_layer_run;
 
-/* Its time on this input as a share of a dense product's, if it leaves out zeroes. */
+/* Its time on this input as a share of that of a product that leaves out nothing. */
 double kiln_cpu_layer_cost(const kiln_cpu_layer_run *run);
 /* All of it, on the job's threads. */
 void kiln_cpu_run_layer(const kiln_cpu_layer_run *run);

@@ -110,6 +110,7 @@ static void multiply_strip(const kiln_cpu_product *p, slabs cut, kiln_range colu
     kiln_cpu_results to;
     kiln_cpu_find_results(p, columns.first, &to);
     kiln_gemm_block block = {.a_stride = p->rows.end - p->rows.first,
+                             .padding = p->padding,
                              .c = to.sums,
                              .c_pitch = p->target->pitch,
                              .rows = p->rows.end - p->rows.first,

@@ -11,6 +11,7 @@ typedef struct kiln_cpu_product {
     /* Segment s of row r is the `depth` elements at a[s * (number of rows) + r - rows.first]. */
     const void *const *a;
     int64_t segments, depth;
+    const void *padding;           /* As in kiln_gemm_block. */
     const int64_t *segment_starts; /* Along b's depth. NULL: the segments follow each other. */
     kiln_cpu_matrix b;
     kiln_range rows, columns;

@@ -105,9 +105,9 @@ static kiln_nonzeros next_slab(const kiln_cpu_sparse *sparse, kiln_nonzeros list
 }
 
 bool kiln_cpu_list_rows(const kiln_cpu_job *job, const kiln_cpu_sparse *sparse,
-                        const kiln_row_runs *rows, int thread) {
+                        const kiln_row_runs *rows, double dense_cost, int thread) {
     if (!sparse->multiplier ||
-        kiln_cpu_sparse_cost(sparse, rows->rows, kiln_cpu_sample_density(rows)) >= 1)
+        kiln_cpu_sparse_cost(sparse, rows->rows, kiln_cpu_sample_density(rows)) >= dense_cost)
         return false;
     int64_t *totals = kiln_cpu_private(job, thread, sparse->totals), room = sparse->capacity;
     kiln_nonzeros lists = lists_of(job, sparse, thread);

@@ -25,9 +25,9 @@ double kiln_cpu_sample_density(const kiln_row_runs *rows);
 /* A task's time as a share of the dense product's. */
 double kiln_cpu_sparse_cost(const kiln_cpu_sparse *sparse, int64_t rows, double density);
 
-/* False if the dense product of these rows is the faster one. */
+/* False if the dense product of these rows, at its cost, is the faster one. */
 bool kiln_cpu_list_rows(const kiln_cpu_job *job, const kiln_cpu_sparse *sparse,
-                        const kiln_row_runs *rows, int thread);
+                        const kiln_row_runs *rows, double dense_cost, int thread);
 
 /* As kiln_cpu_multiply(), for the rows that the thread listed last. `p` has no multiplier. */
 void kiln_cpu_multiply_listed(const kiln_cpu_job *job, const kiln_cpu_sparse *sparse,

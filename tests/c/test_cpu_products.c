@@ -152,6 +152,18 @@ static void test_winograd_of_other_windows(void) {
                                                      image, filter, false)));
 }
 
+/* Most taps lie on padding, and deep ones are cut into slabs. */
+static void test_wide_dilation(void) {
+    trial t = begin_trial(1e-4);
+    const int64_t dilation = between(5, 16), channels = ONE_OF(8, 40, 300, 800);
+    kiln_conv_attrs attrs = {plain_window(2, between(1, 2), dilation), 1};
+    attrs.window.dilations.at[0] = attrs.window.dilations.at[1] = dilation;
+    kiln_value *x =
+        pitched_input(&t, SHAPE(between(1, 2), between(1, 8), between(1, 16), channels));
+    kiln_value *w = any_weights(&t, SHAPE(between(1, channels > 40 ? 20 : 70), 3, 3, channels));
+    finish_trial(&t, emit_product(&t, &kiln_op_conv, &attrs, &attrs.epilogue, x, w, true));
+}
+
 /* Enough tiles for several rounds; then too little workspace for any. */
 static void test_winograd_rounds_and_workspace(void) {
     for (int is_lean = 0; is_lean <= 1; is_lean++) {
@@ -357,6 +369,7 @@ int main(int argc, char **argv) {
     repeat(test_conv_transpose, 60, argv);
     repeat(test_winograd, 20, argv);
     repeat(test_grouped_winograd, 12, argv);
+    repeat(test_wide_dilation, 16, argv);
     repeat(test_deep_conv, 6, argv);
     repeat(test_residual_blocks, 12, argv);
     repeat(test_sliced_batch, 2, argv);

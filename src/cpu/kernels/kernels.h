@@ -71,6 +71,8 @@ typedef struct kiln_gemm_block {
     const void *const *a;
     int64_t a_stride, a_offset;
     int64_t segments, depth;
+    const void
+        *padding;  /* Zeroes, or NULL. A tile leaves out a segment whose runs are all these. */
     const void *b; /* Panels of [segments * depth][KILN_PANEL]. */
     int64_t panel_stride;
     float *c;

@@ -14,6 +14,27 @@ static bool is_identity(const kiln_cpu_axis *axis) {
     return axis->kernel == 1 && axis->stride == 1 && axis->front == 0 && axis->in == axis->out;
 }
 
+/* The share of an axis's taps that a product has to multiply, if a cell stands for so many rows.
+ * Padding is left out only where it fills whole tiles. */
+static double multiplied_share(const kiln_cpu_axis *axis, int64_t rows) {
+    double padded = 0;
+    for (int64_t tap = 0; tap < axis->kernel; tap++) {
+        const int64_t before = -kiln_cpu_cell(axis, 0, tap),
+                      beyond = kiln_cpu_cell(axis, axis->out - 1, tap) + 1 - axis->in;
+        const int64_t cells = kiln_ceil_div(kiln_max(before, 0), axis->stride) +
+                              kiln_ceil_div(kiln_max(beyond, 0), axis->stride);
+        padded +=
+            (double)kiln_max(kiln_min(cells, axis->out) * rows - (KILN_CPU_ROW_GRANULE - 1), 0);
+    }
+    return 1 - padded / ((double)axis->kernel * (double)axis->out * (double)rows);
+}
+
+static double padded_share(const conv *c) {
+    const kiln_cpu_window *w = &c->window;
+    return 1 - multiplied_share(&w->z, w->y.out * w->x.out) * multiplied_share(&w->y, w->x.out) *
+                   (c->run_taps == 1 ? multiplied_share(&w->x, 1) : 1);
+}
+
 static bool prepare(kiln_cpu_job *job) {
     const kiln_conv_attrs *attrs = job->attrs;
     conv *c = job->state;
@@ -30,11 +51,12 @@ static bool prepare(kiln_cpu_job *job) {
                                         .segments =
                                             w->z.kernel * w->y.kernel * (w->x.kernel / c->run_taps),
                                         .depth = c->run_taps * c->group_inputs,
-                                        .columns = c->group_outputs};
+                                        .columns = c->group_outputs,
+                                        .has_padding = !c->is_pointwise,
+                                        .padded_share = padded_share(c)};
     if (!kiln_cpu_prepare_layer(job, &attrs->epilogue, sizes, &c->layer)) return false;
     const size_t segment_size = (size_t)(sizes.depth * c->element_size);
     const bool has_edges = c->run_taps > 1 && (w->x.front || w->x.back);
-    c->zeroes = kiln_cpu_reserve_private(job, !c->is_pointwise, segment_size);
     c->edges = kiln_cpu_reserve_private(job, has_edges ? c->layer.most_rows * sizes.segments : 0,
                                         segment_size);
     return true;
@@ -108,7 +130,7 @@ static void point_at_rows(const kiln_cpu_job *job, const void *input, const kiln
         for (int64_t r = rows.first; r < rows.end; r++) table[r - rows.first] = x + r * pitch;
         return;
     }
-    char *zeroes = kiln_cpu_private(job, thread, c->zeroes);
+    char *zeroes = kiln_cpu_private(job, thread, c->layer.padding);
     memset(zeroes, 0, (size_t)(c->layer.depth * c->element_size));
     pointer_writer writer = {c, x, zeroes, kiln_cpu_private(job, thread, c->edges)};
     const int64_t width = c->window.x.out;

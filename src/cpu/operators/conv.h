@@ -12,7 +12,7 @@ typedef struct kiln_cpu_conv_state {
     bool is_pointwise; /* Output pixel i reads input pixel i alone. */
     int64_t run_taps;  /* Taps along x in one segment. */
     int64_t element_size;
-    size_t zeroes, edges;
+    size_t edges;
     kiln_cpu_layer layer;
 } kiln_cpu_conv_state;
 
