@@ -67,6 +67,11 @@ static void test_conv(void) {
                     size_or_empty(80));
 }
 
+static void test_few_outputs(void) {
+    try_convolution(one_in(3) ? &kiln_op_conv_transpose : &kiln_op_conv, ONE_OF(1, 1, 2),
+                    between(10, 70), between(1, 4));
+}
+
 static void test_grouped(void) {
     try_convolution(&kiln_op_conv, between(2, 4), between(1, 10), ONE_OF(1, 2, 5, 12, 16, 24, 56));
 }
@@ -361,6 +366,7 @@ int main(int argc, char **argv) {
     repeat(test_sparse_conv, 40, argv);
     repeat(test_sparse_matmul, 30, argv);
     repeat(test_conv, 100, argv);
+    repeat(test_few_outputs, 40, argv);
     repeat(test_grouped, 40, argv);
     repeat(test_depthwise, 150, argv);
     repeat(test_narrow_groups, 40, argv);

@@ -1,5 +1,6 @@
 /* The product of float32 matrices. */
 #define WORDS_ARE_FLOATS
+#include "cpu/kernels/dot_products.h"
 #include "cpu/kernels/float_tiles.h"
 
 INLINE vec add_words(vec x, vec weights, vec sums) {
@@ -13,5 +14,9 @@ INLINE vec add_words(vec x, vec weights, vec sums) {
 }
 
 void KILN_KERNEL(gemm)(const kiln_gemm_block *block) {
-    multiply_block(block);
+    if (suits_dot_products(block)) {
+        multiply_by_dots(block);
+    } else {
+        multiply_block(block);
+    }
 }
