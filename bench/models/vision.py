@@ -1,5 +1,6 @@
 """Classifiers, segmenters and Mask R-CNN."""
 
+from collections.abc import Iterable
 from functools import partial
 
 import torch
@@ -39,20 +40,25 @@ def double_conv(inputs: int, outputs: int) -> nn.Sequential:
 
 
 class UNet(nn.Module):
-    """Ronneberger et al., 2015, with padded convolutions and batch norms."""
+    """`shrink` comes between the stages on the way down."""
 
-    def __init__(self, widths: tuple[int, ...] = (64, 128, 256, 512, 1024)) -> None:
+    def __init__(
+        self,
+        shrink: nn.Module,
+        down: Iterable[nn.Module],
+        up: Iterable[nn.Module],
+        merge: Iterable[nn.Module],
+        head: nn.Module,
+    ) -> None:
         super().__init__()
-        self.down = nn.ModuleList(map(double_conv, (3, *widths), widths))
-        rising = widths[-2::-1]
-        self.up = nn.ModuleList(nn.ConvTranspose2d(2 * w, w, 2, stride=2) for w in rising)
-        self.merge = nn.ModuleList(double_conv(2 * w, w) for w in rising)
-        self.head = nn.Conv2d(widths[0], 2, 1)
+        self.shrink = shrink
+        self.down, self.up, self.merge = map(nn.ModuleList, (down, up, merge))
+        self.head = head
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         skips: list[torch.Tensor] = []
         for stage in self.down:
-            skips.append(stage(nn.functional.max_pool2d(skips[-1], 2) if skips else x))
+            skips.append(stage(self.shrink(skips[-1]) if skips else x))
         x = skips.pop()
         for up, merge in zip(self.up, self.merge, strict=True):
             x = merge(torch.cat([skips.pop(), up(x)], 1))
@@ -60,7 +66,17 @@ class UNet(nn.Module):
 
 
 def unet() -> Model:
-    return seeded(Model(UNet(), OPEN_IMAGE, ["logits"]))
+    """Ronneberger et al., 2015, with padded convolutions and batch norms."""
+    widths = (64, 128, 256, 512, 1024)
+    rising = widths[-2::-1]
+    net = UNet(
+        shrink=nn.MaxPool2d(2),
+        down=list(map(double_conv, (3, *widths), widths)),
+        up=[nn.ConvTranspose2d(2 * w, w, 2, stride=2) for w in rising],
+        merge=[double_conv(2 * w, w) for w in rising],
+        head=nn.Conv2d(widths[0], 2, 1),
+    )
+    return seeded(Model(net, OPEN_IMAGE, ["logits"]))
 
 
 def volume_block(inputs: int, outputs: int, stride: int) -> nn.Sequential:
@@ -70,29 +86,18 @@ def volume_block(inputs: int, outputs: int, stride: int) -> nn.Sequential:
     return nn.Sequential(block(inputs, outputs, stride=stride), block(outputs, outputs))
 
 
-class UNet3d(nn.Module):
-    """As for medical scans: instance norms, and strided convolutions in place of pools."""
-
-    def __init__(self, widths: tuple[int, ...] = (32, 64, 128, 256)) -> None:
-        super().__init__()
-        self.down = nn.ModuleList(map(volume_block, (1, *widths), widths, (1, 2, 2, 2)))
-        rising = widths[-2::-1]
-        self.up = nn.ModuleList(nn.ConvTranspose3d(2 * w, w, 2, stride=2) for w in rising)
-        self.merge = nn.ModuleList(volume_block(2 * w, w, 1) for w in rising)
-        self.head = nn.Conv3d(widths[0], 3, 1)
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        skips: list[torch.Tensor] = []
-        for stage in self.down:
-            skips.append(stage(skips[-1] if skips else x))
-        x = skips.pop()
-        for up, merge in zip(self.up, self.merge, strict=True):
-            x = merge(torch.cat([skips.pop(), up(x)], 1))
-        return self.head(x)
-
-
 def unet_3d() -> Model:
-    return seeded(Model(UNet3d(), VOLUME, ["logits"]))
+    """As for medical scans: instance norms, and strided convolutions in place of pools."""
+    widths = (32, 64, 128, 256)
+    rising = widths[-2::-1]
+    net = UNet(
+        shrink=nn.Identity(),
+        down=list(map(volume_block, (1, *widths), widths, (1, 2, 2, 2))),
+        up=[nn.ConvTranspose3d(2 * w, w, 2, stride=2) for w in rising],
+        merge=[volume_block(2 * w, w, 1) for w in rising],
+        head=nn.Conv3d(widths[0], 3, 1),
+    )
+    return seeded(Model(net, VOLUME, ["logits"]))
 
 
 class DeepLab(nn.Module):
