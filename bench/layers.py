@@ -1,4 +1,4 @@
-"""Time single layers that the benchmarked models lack beside ONNX Runtime, on the CPU.
+"""Time less common layers, one at a time, beside ONNX Runtime, on the CPU.
 
 Tensors are in ONNX's layout, so Kiln's time includes transposing an image to channels-last and
 back, which a whole model does only once.
