@@ -59,8 +59,4 @@ static inline bool kiln_cpu_groups_start_panels(const kiln_cpu_job *job, int64_t
  * no room if the kernels can read that input in place. */
 size_t kiln_cpu_reserve_buffer(kiln_cpu_job *job, int64_t depth, int64_t group_size);
 
-/* The most words along the depth that a product takes at once, unless they are bytes. Two blocks of
- * b, this one and the next, then take 384 KiB of a second-level cache that has 1 MiB on Zen 4. */
-enum { KILN_CPU_BLOCK_DEPTH = 768 };
-
 #endif

@@ -9,7 +9,6 @@ enum {
     DOT_ROWS = 4,
     DOT_COLUMNS = 4,
     DOTS = DOT_ROWS * DOT_COLUMNS,
-    MOST_DOT_DEPTH = 768, /* Of a block, whose weights are transposed on the stack. */
     /* AVX2 has no registers for more, and narrower vectors have too little to gain. */
     MOST_DOT_COLUMNS = LANES == 16  ? 4
                        : LANES == 8 ? 3
@@ -19,14 +18,14 @@ enum {
 /* The rows play no part in the choice, so that a result does not depend on how they are shared. */
 INLINE bool suits_dot_products(const kiln_gemm_block *block) {
     return block->columns <= MOST_DOT_COLUMNS && block->depth >= 2 * LANES &&
-           block->segments * block->depth <= MOST_DOT_DEPTH;
+           block->segments * block->depth <= KILN_CPU_BLOCK_DEPTH;
 }
 
 INLINE void add_dots(vec *sums, int columns, const float *const *a, const float *weights, int64_t k,
                      int64_t count) {
     vec w[DOT_COLUMNS];
     UNROLL for (int c = 0; c < columns; c++) w[c] =
-        load_some(weights + c * MOST_DOT_DEPTH + k, count);
+        load_some(weights + c * KILN_CPU_BLOCK_DEPTH + k, count);
     UNROLL for (int r = 0; r < DOT_ROWS; r++) {
         const vec x = load_some(a[r] + k, count);
         UNROLL for (int c = 0; c < columns; c++) sums[r * DOT_COLUMNS + c] =
@@ -51,6 +50,7 @@ INLINE void dot_rows(const kiln_gemm_block *block, int columns, const float *wei
     UNROLL for (int i = 0; i < DOTS; i++) sums[i] = splat(0);
     for (int64_t s = 0; s < block->segments; s++, weights += block->depth) {
         const void *const *runs = block->a + s * block->a_stride + row;
+        if (is_all_padding(block, runs, rows)) continue;
         const float *a[DOT_ROWS];
         UNROLL for (int r = 0; r < DOT_ROWS; r++) a[r] =
             (const float *)runs[r < rows ? r : 0] + block->a_offset;
@@ -73,9 +73,10 @@ INLINE void dot_rows(const kiln_gemm_block *block, int columns, const float *wei
 
 static __attribute__((noinline)) void multiply_by_dots(const kiln_gemm_block *given) {
     const kiln_gemm_block block = *given; /* No store can change a copy. */
-    _Alignas(vec) float weights[DOT_COLUMNS * MOST_DOT_DEPTH];
+    _Alignas(vec) float weights[DOT_COLUMNS * KILN_CPU_BLOCK_DEPTH];
     KILN_KERNEL(transpose)
-    (block.b, KILN_PANEL, weights, MOST_DOT_DEPTH, block.segments * block.depth, block.columns);
+    (block.b, KILN_PANEL, weights, KILN_CPU_BLOCK_DEPTH, block.segments * block.depth,
+     block.columns);
     for (int64_t row = 0; row < block.rows; row += DOT_ROWS) {
         UNROLL for (int columns = 1; columns <= MOST_DOT_COLUMNS; columns++) {
             if (block.columns == columns) dot_rows(&block, columns, weights, row);

@@ -13,6 +13,10 @@ enum {
     KILN_STRIP = 64  /* The most columns in one block of a product. */
 };
 
+/* The most words along the depth that a product takes at once, unless they are bytes. Two blocks of
+ * b, this one and the next, then take 384 KiB of a second-level cache that has 1 MiB on Zen 4. */
+enum { KILN_CPU_BLOCK_DEPTH = 768 };
+
 /* The part of an epilogue that kernels apply while the sums are in registers:
  * clamp(sum + bias + residual, low, high), or a hard swish in place of the clamp. Pointers may be
  * NULL, and are indexed as the output. */

@@ -178,14 +178,6 @@ INLINE void add_run(tile_sums sums, tile_size size, const kiln_gemm_block *block
     } while (k);
 }
 
-INLINE bool is_all_padding(const kiln_gemm_block *block, tile_size size, const void *const *runs) {
-    if (__builtin_expect(runs[0] != block->padding, true)) return false;
-    EACH_ROW(r, size) {
-        if (runs[r] != block->padding) return false;
-    }
-    return true;
-}
-
 /* The next tile's rows of `a` are fetched on the way. After the last come the next block's. */
 INLINE void add_products(tile_sums sums, tile_size size, const kiln_gemm_block *block, int64_t row,
                          cursor at) {
@@ -193,7 +185,7 @@ INLINE void add_products(tile_sums sums, tile_size size, const kiln_gemm_block *
     const int64_t below = is_last ? -row : size.rows, beyond = is_last ? block->a_lookahead : 0;
     const void *const *runs = block->a + row;
     for (int64_t s = block->segments; s > 0; s--, runs += block->a_stride) {
-        if (is_all_padding(block, size, runs)) {
+        if (is_all_padding(block, runs, size.rows)) {
             at.b += block->depth * KILN_PANEL;
             at.ahead += block->depth * at.ahead_step;
             continue;

@@ -154,6 +154,15 @@ INLINE vec finished(const kiln_finish *finish, vec sum, int64_t row, int64_t col
                                   : at_most(at_least(sum, splat(finish->low)), splat(finish->high));
 }
 
+/* For one segment of some rows of a product. */
+INLINE bool is_all_padding(const kiln_gemm_block *block, const void *const *runs, int64_t rows) {
+    if (__builtin_expect(runs[0] != block->padding, true)) return false;
+    for (int64_t r = 1; r < rows; r++) {
+        if (runs[r] != block->padding) return false;
+    }
+    return true;
+}
+
 INLINE vec numbers_at(kiln_per_column numbers, int64_t column, int64_t count) {
     return numbers.is_broadcast ? splat(*numbers.data) : load_some(numbers.data + column, count);
 }
