@@ -22,36 +22,59 @@ INLINE cells cells_of(const kiln_window_line *line, int64_t pixel) {
                    pixel * line->y_pitch};
 }
 
-INLINE void pool_vectors(const kiln_window_line *line, const cells *at, bool is_max,
-                         int64_t channel, int vectors, int64_t count) {
+/* Several vectors at once, so that none waits for its own last step. They are a pixel's channels,
+ * or the same channels of several pixels whose windows have no padding along the line. */
+typedef struct vector_group {
+    int size;
+    bool spans_pixels;
+    int64_t channel, lanes;
+} vector_group;
+
+INLINE void pool_vectors(const kiln_window_line *line, const cells *at, vector_group group,
+                         bool is_max) {
+    const int64_t x_step = group.spans_pixels ? line->stride * line->x_pitch : LANES,
+                  y_step = group.spans_pixels ? line->y_pitch : LANES;
     vec pooled[POOL_VECTORS];
-    UNROLL for (int v = 0; v < vectors; v++) pooled[v] = splat(is_max ? -INFINITY : 0);
+    UNROLL for (int v = 0; v < group.size; v++) pooled[v] = splat(is_max ? -INFINITY : 0);
     EACH_LINE(first, line) {
-        const float *x = (const float *)line->x + at->x + first + channel;
+        const float *x = (const float *)line->x + at->x + first + group.channel;
         for (int64_t k = 0; k < at->count; k++, x += at->pitch) {
-            UNROLL for (int v = 0; v < vectors; v++) {
-                vec cell = load_some(x + v * LANES, count);
+            UNROLL for (int v = 0; v < group.size; v++) {
+                vec cell = load_some(x + v * x_step, group.lanes);
                 pooled[v] = is_max ? maximum(pooled[v], cell) : pooled[v] + cell;
             }
         }
     }
-    UNROLL for (int v = 0; v < vectors; v++) {
-        store_some((float *)line->y + at->y + channel + v * LANES,
-                   is_max ? pooled[v] : pooled[v] * at->scale, count);
+    UNROLL for (int v = 0; v < group.size; v++) {
+        store_some((float *)line->y + at->y + group.channel + v * y_step,
+                   is_max ? pooled[v] : pooled[v] * at->scale, group.lanes);
     }
 }
 
 INLINE void pool_line(kiln_window_line line, bool is_max, const float *scales, float line_scale) {
-    for (int64_t pixel = 0; pixel < line.y_width; pixel++) {
+    const int64_t grouped = line.channels - line.channels % (POOL_VECTORS * LANES);
+    for (int64_t pixel = 0; grouped && pixel < line.y_width; pixel++) {
         cells at = cells_of(&line, pixel);
         if (!is_max) at.scale = scales[pixel] * line_scale;
-        int64_t c = 0;
-        for (; c + POOL_VECTORS * LANES <= line.channels; c += POOL_VECTORS * LANES) {
-            pool_vectors(&line, &at, is_max, c, POOL_VECTORS, LANES);
+        for (int64_t c = 0; c < grouped; c += POOL_VECTORS * LANES) {
+            pool_vectors(&line, &at, (vector_group){POOL_VECTORS, false, c, LANES}, is_max);
         }
-        for (; c < line.channels; c += LANES) {
-            pool_vectors(&line, &at, is_max, c, 1, line.channels - c);
+    }
+    for (int64_t pixel = 0; grouped < line.channels && pixel < line.y_width;) {
+        cells at = cells_of(&line, pixel);
+        if (!is_max) at.scale = scales[pixel] * line_scale;
+        const int64_t last = pixel + POOL_VECTORS - 1;
+        const bool are_whole = last < line.y_width && at.count == line.kernel &&
+                               cells_of(&line, last).count == line.kernel;
+        for (int64_t c = grouped; c < line.channels; c += LANES) {
+            if (are_whole) {
+                pool_vectors(&line, &at, (vector_group){POOL_VECTORS, true, c, line.channels - c},
+                             is_max);
+            } else {
+                pool_vectors(&line, &at, (vector_group){1, false, c, line.channels - c}, is_max);
+            }
         }
+        pixel = are_whole ? last + 1 : pixel + 1;
     }
 }
 
