@@ -178,6 +178,19 @@ static void test_reduce(void) {
     finish_trial(&t, KILN_EMIT(&t.b, &kiln_op_reduce, &attrs, x));
 }
 
+/* Few enough lines, and long enough, for the threads to share each. */
+static void test_reduce_in_parts(void) {
+    trial t = begin_trial(3e-5);
+    const int64_t inner = one_in(3) ? 1 : between(2, 150);
+    const kiln_shape shape = {3, {between(1, 3), between(20000, 90000) / inner, inner}};
+    const kiln_reduce_attrs attrs = {
+        (kiln_reduction)ONE_OF(KILN_REDUCE_SUM, KILN_REDUCE_MEAN, KILN_REDUCE_MIN, KILN_REDUCE_MAX),
+        {1, {1}}};
+    kiln_value *x = input(&t, shape);
+    if (one_in(4)) ((float *)t.inputs[0].view.data)[between(0, kiln_shape_count(&shape) - 1)] = NAN;
+    finish_trial(&t, KILN_EMIT(&t.b, &kiln_op_reduce, &attrs, x));
+}
+
 static void test_arg_reduce(void) {
     static const float values[] = {0, -0.0F, 2, -2, 3, -3, INFINITY, -INFINITY, NAN};
     trial t = begin_trial(0);
@@ -226,6 +239,7 @@ int main(int argc, char **argv) {
     repeat(test_cumulate, 60, argv);
     CHECK(has_run("<split_reference>"));
     repeat(test_reduce, 150, argv);
+    repeat(test_reduce_in_parts, 30, argv);
     repeat(test_arg_reduce, 150, argv);
     repeat(test_softmax, 100, argv);
     repeat(test_norm, 200, argv);
