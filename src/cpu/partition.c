@@ -8,6 +8,10 @@ enum {
     RESIDENT_WEIGHTS = 150 << 10 /* In words. */
 };
 
+/* Rows that other cores have written are slower to fetch than weights, so many threads share out a
+ * large layer's rows too. Measured on 16 cores of a Sapphire Rapids. */
+enum { FEW_THREADS = 4, ROWS_AMONG_MANY = 48, TASKS_AMONG_MANY = 4 };
+
 /* The least count from `parts` on that gives every thread as many tasks, or else `limit`. */
 static int64_t balanced(int64_t parts, int64_t other_parts, int64_t threads, int64_t limit) {
     if (parts * other_parts >= 16 * threads) return kiln_min(parts, limit);
@@ -24,9 +28,9 @@ kiln_cpu_partition kiln_cpu_partition_product(const kiln_cpu_job *job, int64_t c
     const int64_t worth = kiln_cpu_task_count(job, INT32_MAX, (int64_t)fmin(cycles, 1e15));
     const int64_t threads = kiln_min(job->machine->threads, worth);
     kiln_cpu_partition p = {count, rows, depth, columns, 1, 1};
+    const bool is_resident = depth * columns <= RESIDENT_WEIGHTS;
     /* Threads keep their rows from layer to layer, unless the weights are the greater load. */
-    if (depth * columns <= RESIDENT_WEIGHTS && count * granules >= 4 * threads &&
-        count * rows >= columns / 8) {
+    if (is_resident && count * granules >= 4 * threads && count * rows >= columns / 8) {
         int64_t wanted = kiln_min(kiln_ceil_div(worth, count), kiln_ceil_div(granules, 4));
         p.row_parts = balanced(kiln_max(kiln_ceil_div(rows, kiln_min(FEW_ROWS, most_rows)), wanted),
                                count, threads, granules);
@@ -34,6 +38,10 @@ kiln_cpu_partition kiln_cpu_partition_product(const kiln_cpu_job *job, int64_t c
         p.row_parts = kiln_ceil_div(rows, most_rows);
         int64_t strips = threads > 1 ? kiln_ceil_div(columns, KILN_STRIP) : 1;
         strips = kiln_min(strips, kiln_ceil_div(4 * worth, count * p.row_parts));
+        if (threads > FEW_THREADS && !is_resident) {
+            const int64_t wanted = kiln_ceil_div(TASKS_AMONG_MANY * threads, count * strips);
+            p.row_parts = kiln_max(p.row_parts, kiln_min(wanted, rows / ROWS_AMONG_MANY));
+        }
         p.column_parts = balanced(strips, count * p.row_parts, threads, kiln_ceil_div(panels, 2));
         p.row_parts = balanced(p.row_parts, count * p.column_parts, threads,
                                kiln_max(kiln_ceil_div(granules, 2), p.row_parts));

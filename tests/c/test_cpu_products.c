@@ -293,6 +293,17 @@ static void test_matmul(void) {
                                                      a, other, true)));
 }
 
+/* Large weights and enough rows, which many threads share out both ways. */
+static void test_matmul_on_many_threads(void) {
+    trial t = begin_trial(2e-5);
+    t.threads = (int)between(5, 16);
+    kiln_matmul_attrs attrs = {false, true};
+    const int64_t k = between(400, 420);
+    kiln_value *a = pitched_input(&t, SHAPE(between(96, 150), k));
+    finish_trial(&t, emit_product(&t, &kiln_op_matmul, &attrs, &attrs.epilogue, a,
+                                  any_weights(&t, SHAPE(between(390, 420), k)), true));
+}
+
 /* Long runs of zeroes leave some tasks dense, and deceive the sample of others. */
 static void thin_out(const trial *t) {
     clear_most(&t->inputs[0].view, ONE_OF(0, 3, 10, 30, 50), ONE_OF(1, 1, 1, 20, 3000));
@@ -382,6 +393,7 @@ int main(int argc, char **argv) {
     repeat(test_pool, 100, argv);
     repeat(test_chain, 12, argv);
     repeat(test_matmul, 150, argv);
+    repeat(test_matmul_on_many_threads, 2, argv);
     CHECK(has_run("<pitched uneven_groups>"));
     CHECK(has_run("<pitched conv>") && has_run("<pitched depthwise>") &&
           has_run("<pitched winograd>"));

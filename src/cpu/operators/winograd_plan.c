@@ -31,8 +31,32 @@ static int64_t transformed_channels(const winograd *w) {
     return w->window.z.kernel * kiln_cpu_whole_panels(w->window.in_channels);
 }
 
+/* The most columns in the panels that one group touches. */
+static int64_t widest_group(const winograd *w) {
+    int64_t lane = 0;
+    for (int64_t g = 1; g < kiln_min(w->groups, KILN_PANEL); g++)
+        lane = kiln_max(lane, g * w->group_outputs % KILN_PANEL);
+    return kiln_cpu_whole_panels(lane + w->group_outputs);
+}
+
+/* Of a group, among tasks that transform their own weights. */
+static int64_t most_column_parts(const winograd *w) {
+    const int64_t narrowest = w->tiles < SHARED_TILES / 2 ? KILN_PANEL : 2 * KILN_PANEL;
+    return kiln_max(widest_group(w) / narrowest, 1);
+}
+
+/* Many threads with few tiles each wait for what the others have transformed. Measured on 16 cores
+ * of a Sapphire Rapids. */
+static double crowding(const winograd *w, int64_t threads) {
+    enum { FEW_THREADS = 2, MANY_THREADS = 16, FEW_TILES = 16 };
+    if (threads <= FEW_THREADS || w->tiles >= FEW_TILES * threads) return 1;
+    return 1 + 0.5 * (double)(kiln_min(threads, MANY_THREADS) - FEW_THREADS) /
+                   (MANY_THREADS - FEW_THREADS);
+}
+
 /* From the cycles for each panel of output channels. */
-static double cost_of(const winograd *w, const kiln_multiplier *direct_multiplier) {
+static double cost_of(const winograd *w, int64_t threads,
+                      const kiln_multiplier *direct_multiplier) {
     const kiln_cpu_window *window = &w->window;
     const double in = (double)(window->z.kernel * w->depth), tiles = (double)w->tiles;
     const double inputs =
@@ -40,15 +64,10 @@ static double cost_of(const winograd *w, const kiln_multiplier *direct_multiplie
     const double pixels = (double)(kiln_cpu_line_count(window) * window->x.out);
     const double direct =
         9 * in * pixels / (direct_multiplier ? direct_multiplier->word_length : 1);
-    return (tiles * (POSITIONS * (in + 6) + inputs + 200) + 200 * in) / direct;
-}
-
-/* The most columns in the panels that one group touches. */
-static int64_t widest_group(const winograd *w) {
-    int64_t lane = 0;
-    for (int64_t g = 1; g < kiln_min(w->groups, KILN_PANEL); g++)
-        lane = kiln_max(lane, g * w->group_outputs % KILN_PANEL);
-    return kiln_cpu_whole_panels(lane + w->group_outputs);
+    /* Threads that have the same columns each transform their weights. */
+    const int64_t repeats = kiln_max(threads / (w->groups * most_column_parts(w)), 1);
+    return crowding(w, threads) *
+           (tiles * (POSITIONS * (in + 6) + inputs + 200) + 200 * in * (double)repeats) / direct;
 }
 
 /* False, with nothing reserved, if the workspace is too small. */
@@ -66,9 +85,7 @@ static bool reserve(kiln_cpu_job *job, bool shares_weights, int64_t tiles_per_ta
         w->tile_parts = kiln_min(parts, w->tiles);
     } else {
         /* Tasks that differ in their tiles transform the same weights, so columns are cut first. */
-        const int64_t narrowest = w->tiles < SHARED_TILES / 2 ? KILN_PANEL : 2 * KILN_PANEL;
-        w->column_parts =
-            kiln_max(kiln_min(kiln_ceil_div(strips, threads) * threads, out / narrowest), 1);
+        w->column_parts = kiln_min(kiln_ceil_div(strips, threads) * threads, most_column_parts(w));
         w->tile_parts = kiln_min(kiln_ceil_div(threads, w->column_parts), w->tiles);
         w->rounds = kiln_ceil_div(w->tiles, tiles_per_task * w->tile_parts);
     }
@@ -140,7 +157,7 @@ bool kiln_cpu_plan_winograd(kiln_cpu_job *job) {
     w->tile_columns = tiles_along(&window->x);
     w->tiles = window->batch * window->z.out * w->tile_rows * w->tile_columns;
     const kiln_multiplier *multiplier = kiln_cpu_multiplier_for(job, w->group_outputs);
-    w->cost = cost_of(w, multiplier);
+    w->cost = cost_of(w, job->machine->threads, multiplier);
     if (w->cost >= 1) return false;
     /* Only one of the two runs, so they have the same private scratch. */
     const size_t direct_size = multiplier ? 0 : prepare_direct(job);
